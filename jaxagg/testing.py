@@ -134,7 +134,7 @@ def _check_runs(env: Environment, learner: Learner, culprit: str) -> tuple[tuple
     with _blamed(culprit):
         _check_purity(setting, culprit)
     (group,) = grouped([setting], ())
-    engines = tuple(dict.fromkeys(["scan", group.choose_engine("auto")[0]]))
+    engines = ("scan",) if group.choose_engine("auto", _LANES)[0] == "scan" else ("scan", "fused")
     finals = [_final_states(group, engine, length) for engine in engines]
     agree = np.ones(_LANES, bool)
     for ours, theirs in zip(finals[0], finals[-1], strict=True):

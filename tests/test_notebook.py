@@ -1,12 +1,9 @@
 """The tour runs from top to bottom, and its first cell installs only what is missing."""
 
-import ctypes.util
 import importlib.metadata
 import importlib.util
 import json
-import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -36,15 +33,11 @@ def install(monkeypatch):
     """Runs the install cell on a pretended machine, and returns the commands that it would have run."""
     code = "".join(next(cell["source"] for cell in CELLS if cell["id"] == "install"))
 
-    def install(source="", *, installed=False, colab=False, gpu=False, llvm=14):
+    def install(source="", *, installed=False):
         commands = []
         with monkeypatch.context() as patch:
             patch.setattr(subprocess, "run", lambda command, check: commands.append(command))
             patch.setattr(importlib.util, "find_spec", lambda name: installed or None)
-            patch.setattr(shutil, "which", lambda name: gpu)
-            patch.setattr(ctypes.util, "find_library", lambda name: name == f"LLVM-{llvm}")
-            if colab:
-                patch.setitem(sys.modules, "google.colab", object())
             exec(code.replace('SOURCE = ""', f"SOURCE = {source!r}"), {})
         return commands
 
@@ -68,7 +61,5 @@ def test_it_never_installs_by_name(install, source, tmp_path, monkeypatch):
         install(source)
 
 
-def test_llvm_is_installed_only_on_a_colab_cpu_that_lacks_it(install):
-    assert "libllvm15" in install(installed=True, colab=True)[-1]
-    for machine in {}, {"colab": True, "gpu": True}, {"colab": True, "llvm": 19}:
-        assert install(installed=True, **machine) == []
+def test_it_leaves_an_installed_copy_alone(install):
+    assert install("git+file:///x", installed=True) == []

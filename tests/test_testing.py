@@ -41,7 +41,6 @@ def test_the_list_holds_every_built_in_learner():
     assert {kind for kind in public if issubclass(kind, ja.Learner)} == set(map(type, BUILT_IN))
 
 
-@pytest.mark.fused
 @pytest.mark.parametrize("learner", BUILT_IN, ids=lambda learner: type(learner).__name__)
 def test_built_in_learners_pass_on_both_engines(learner):
     assert check_learner(learner) == BOTH
@@ -61,7 +60,6 @@ ENVS = {
 }
 
 
-@pytest.mark.fused
 @pytest.mark.parametrize("name", ENVS)
 def test_built_in_environments_pass_on_both_engines(name):
     assert check_env(ENVS[name]()) == BOTH
@@ -146,7 +144,6 @@ def test_broken_environments_fail(step, message):
         check_env(Broken())
 
 
-@pytest.mark.fused
 def test_code_that_magnifies_rounding_fails_the_comparison_of_engines():
     class Chaotic(ja.Environment):
         num_actions = 1

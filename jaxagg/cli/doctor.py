@@ -9,8 +9,7 @@ import jax
 import numpy as np
 
 from .. import envs, learners
-from ..engines.base import Unsupported
-from ..engines.fused.backend import INSTALL_LLVM, find_backend
+from ..engines.fused.backend import find_backend
 from ..sweeps import memory
 from ..sweeps.api import run
 from ..sweeps.describe import versions
@@ -19,7 +18,7 @@ _EXTRAS = ("gymnasium", "gymnax", "dask")
 
 
 def examine() -> None:
-    """Raises only if an engine that should work does not. A machine without the fused engine is sound."""
+    """Raises if an engine does not work."""
     _line("versions", f"{versions()}, Python {platform.python_version()}")
     _line("machine", f"{platform.platform()}, {memory.size_text(memory.free_memory())} free")
     devices = collections.Counter(device.device_kind for device in jax.local_devices())
@@ -29,16 +28,14 @@ def examine() -> None:
     _line("extras", ", ".join(f"{n} {'yes' if importlib.util.find_spec(n) else 'no'}" for n in _EXTRAS))
     reference = _trial("scan")
     _line("scan", f"works, on {jax.local_devices()[0].device_kind}")
-    try:
-        backend = find_backend()
-    except Unsupported:
-        _line("fused", "not available, so runs will use the slower scan engine")
-        _line("advice", f"for the fused engine, {INSTALL_LLVM}")
-        return
+    backend = find_backend()
     if not np.allclose(_trial("fused"), reference, rtol=1e-9, atol=0):
         raise RuntimeError("the fused engine disagrees with scan on this machine. Use --engine scan")
-    _line("fused", f"works, on {backend.device}, and agrees with scan. Runs will use it")
-    _line("limit", f"a lane's tables may take {backend.lane_bytes >> 10:,} KiB; larger ones run on scan")
+    _line("fused", f"works, on {backend.device}, and agrees with scan")
+    if backend.device != "cpu":
+        _line(
+            "limit", f"a lane's tables may take {backend.lane_bytes >> 10:,} KiB; larger ones run on the CPU"
+        )
 
 
 def _trial(engine: str) -> np.ndarray:

@@ -12,6 +12,7 @@ from jax.extend import source_info_util
 # JAX's records of where an operation was made, and of the calls around it, innermost first.
 Source = tuple[Any, ...]
 _PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
+CACHE_LINE = 64
 
 
 class Unsupported(Exception):
@@ -66,3 +67,9 @@ class Engine(Protocol):
 def padded_marks(marks: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
     """The `marks` and `count` arguments of a segment, in shapes that never change."""
     return np.pad(marks.astype(np.int32), (0, most + 1 - len(marks))), np.array(len(marks) - 1, np.int32)
+
+
+def aligned_zeros(size: int, dtype: np.dtype) -> np.ndarray:
+    """A flat array that starts on a cache line."""
+    raw = np.zeros(size * dtype.itemsize + CACHE_LINE, np.uint8)
+    return raw[-raw.ctypes.data % CACHE_LINE :][: size * dtype.itemsize].view(dtype)

@@ -1,10 +1,7 @@
 """The scan engine: `jit(vmap(...))` through XLA. It runs any JAX code on any device, and is the reference."""
 
-import functools
 import math
-import os
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -15,6 +12,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from ..precision import float64
 from ..pytree import Array
+from . import cores
 from .base import Batch, padded_marks
 from .process import Process
 
@@ -51,7 +49,7 @@ class ScanEngine:
     def tile_shape(self, settings: int, seeds: int) -> tuple[int, int]:
         if len(self.devices) > 1 or self.devices[0].platform != "cpu":
             return settings, len(self.devices) * max(math.ceil(seeds / len(self.devices)), _NARROWEST)
-        lanes = min(_TILE_LANES, _power_of_two(settings * seeds / _cores()))
+        lanes = min(_TILE_LANES, _power_of_two(settings * seeds / cores.count()))
         width = max(min(lanes, _power_of_two(seeds)), _NARROWEST)
         return min(max(lanes // width, 1), settings), width
 
@@ -94,7 +92,7 @@ class ScanLanes:
             with float64():
                 return work(number)
 
-        return list(_threads().map(in_float64, range(len(self.tiles))))
+        return list(cores.threads().map(in_float64, range(len(self.tiles))))
 
     def _joined(self, per_tile: Callable[[int], list[np.ndarray]]) -> list[np.ndarray]:
         parts = self._each_tile(per_tile)
@@ -126,12 +124,3 @@ class ScanLanes:
 
 def _power_of_two(size: float) -> int:
     return 1 << (math.ceil(size) - 1).bit_length()
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-@functools.cache
-def _threads() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(_cores(), "jaxagg-scan")

@@ -1,7 +1,6 @@
 """Settings of one structure, which share a compiled program, and the choice of their engine."""
 
 import functools
-import weakref
 from collections import OrderedDict, defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass
@@ -10,8 +9,11 @@ from typing import Any, Self
 import jax
 import numpy as np
 
+from ..engines import cores
 from ..engines.base import Batch, Engine, Unsupported
-from ..engines.fused.backend import Backend, find_backend
+from ..engines.fused.backend import find_backend
+from ..engines.fused.cpu.machine import Cpu
+from ..engines.fused.engine import FusedEngine
 from ..engines.process import Process
 from ..engines.scan import ScanEngine
 from ..precision import float64
@@ -21,6 +23,8 @@ from ..rollout.loop import Setting
 from ..stacking import harmonised, signature
 
 ENGINES = ("auto", "scan", "fused")
+_ON_CPU = "fused on the CPU"
+_LANES_A_CORE = 64  # up to here a GPU cannot win: its threads are over 100 times slower than a core
 _REMEMBERED = 64
 _PROCESSES: OrderedDict[Hashable, Process] = OrderedDict()
 
@@ -80,37 +84,36 @@ class Group:
         return _PROCESSES[key]
 
     def engine(self, name: str) -> Engine:
+        """One of the names that `choose_engine` gives."""
         if name == "scan":
             return scan_engine(self.process, self.varies)
-        return _fused_engine(self.process, self.varies, find_backend())
+        return self._fused(name)
 
-    def choose_engine(self, wanted: str) -> tuple[str, str | None]:
+    def _fused(self, name: str) -> FusedEngine:
+        return _fused_engine(self.process, self.varies, Cpu() if name == _ON_CPU else find_backend())
+
+    def choose_engine(self, wanted: str, lanes: int) -> tuple[str, str | None]:
         """The engine's name and, if "auto" had to settle for scan, why."""
         if wanted == "scan":
             return "scan", None
-        try:
-            engine = self.engine("fused")
-            if engine not in _REHEARSED:  # recording the kernel finds whatever it cannot do
-                sample = self.batch(np.array(list(self.settings)[:2]), np.zeros(1, np.uint32))
-                engine.launch(sample).advance(np.zeros(1))
-                _REHEARSED.add(engine)
-        except Unsupported as reason:
-            if wanted == "fused":
-                raise ValueError(f"the fused engine cannot handle {reason}") from None
-            return "scan", f"using the slower scan engine, because the fused one cannot handle {reason}"
-        return "fused", None
+        candidates = (
+            [_ON_CPU] if wanted == "auto" and lanes <= _LANES_A_CORE * cores.count() else ["fused", _ON_CPU]
+        )
+        sample = self.batch(np.array(list(self.settings)[:2]), np.zeros(1, np.uint32))
+        for name in candidates:  # a CPU takes larger tables than a GPU does
+            try:
+                self._fused(name).prepare(sample)
+            except Unsupported as error:
+                reason = str(error)
+            else:
+                return name, None
+        if wanted == "fused":
+            raise ValueError(f"the fused engine cannot handle {reason}")
+        return "scan", f"using the slower scan engine, because the fused one cannot handle {reason}"
 
 
-_REHEARSED: weakref.WeakSet[Engine] = weakref.WeakSet()
 scan_engine = functools.lru_cache(_REMEMBERED)(ScanEngine)
-
-
-@functools.lru_cache(_REMEMBERED)
-def _fused_engine(process: Process, varies: tuple[bool, ...], backend: Backend) -> Engine:
-    from ..engines.fused.engine import FusedEngine  # imports Dr.Jit, which is now known to work
-
-    with float64():
-        return FusedEngine(process, varies, backend)
+_fused_engine = functools.lru_cache(_REMEMBERED)(FusedEngine)
 
 
 def grouped(settings: list[Setting], record: tuple[str, ...]) -> list[Group]:

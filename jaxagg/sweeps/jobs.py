@@ -28,10 +28,11 @@ def jobs_for(
         pieces = [piece for piece in started if piece.settings[0] in group.settings]
         if taken[numbers].all() and not pieces:
             continue
+        asked = experiment.engine, len(numbers) * len(header.seeds)
         if workers:
-            engine, reason, device_free = workers.call(_survey, group.subset(numbers[:1]), experiment.engine)
+            engine, reason, device_free = workers.call(_survey, group.subset(numbers[:1]), *asked)
         else:
-            engine, reason, device_free = _survey(group, experiment.engine)
+            engine, reason, device_free = _survey(group, *asked)
         if reason and reason not in said:
             said.add(reason)
             log.warning("jaxagg: %s", reason)
@@ -45,9 +46,9 @@ def jobs_for(
             yield Job(piece, group, engine, labels, keep_states, header.keep == "summary")
 
 
-def _survey(group: Group, wanted: str) -> tuple[str, str | None, int | None]:
+def _survey(group: Group, wanted: str, lanes: int) -> tuple[str, str | None, int | None]:
     """The engine where the lanes will run, why it is not fused, and its accelerator's free memory."""
-    name, reason = group.choose_engine(wanted)
+    name, reason = group.choose_engine(wanted, lanes)
     return name, reason, group.engine(name).free_memory
 
 

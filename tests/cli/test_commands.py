@@ -9,7 +9,6 @@ import pytest
 
 import jaxagg as ja
 from jaxagg.cli import doctor
-from jaxagg.engines.base import Unsupported
 
 
 @pytest.fixture(autouse=True)
@@ -38,20 +37,7 @@ def test_the_demo_shows_what_it_claims(jaxagg):
     assert np.diff(none)[-1] < 0.6 * np.diff(none)[1]
 
 
-def test_doctor_says_how_to_get_the_fused_engine(jaxagg, monkeypatch):
-    def none():
-        raise Unsupported("no LLVM")
-
-    monkeypatch.setattr(doctor, "find_backend", none)
-    printed = jaxagg("doctor")
-    assert re.search(r"scan: +works", printed) and "apt install libllvm" in printed
-
-
 def test_doctor_compares_the_engines(jaxagg, monkeypatch):
-    try:
-        doctor.find_backend()
-    except Unsupported as reason:
-        pytest.skip(str(reason))
     assert re.search(r"fused: +works", jaxagg("doctor"))
     monkeypatch.setattr(doctor, "_trial", lambda engine: np.array(len(engine)))
     assert "disagrees" in jaxagg.refuses("doctor")

@@ -1,20 +1,15 @@
 """Array operations against XLA, in registers and in memory, and the traps of updating tables in place."""
 
 import re
-import subprocess
-import sys
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from fused_harness import assert_agrees, kernel_history, on_fused
+from fused_harness import assert_agrees, backends, on_fused
 from jax import lax
 
 from jaxagg.engines.base import Unsupported
-from jaxagg.engines.fused.backend import find_backend
-
-pytestmark = pytest.mark.fused
 
 LANES = 21
 SHARED = np.arange(240).reshape(10, 6, 4) * 7 % 31
@@ -222,31 +217,10 @@ def test_inputs_of_small_integers(shape, highest):
     )
 
 
-def test_large_zeroed_table_at_the_memory_limit():
-    size = min(find_backend().lane_bytes // 8, 65_535)
-    assert_agrees(lambda i: jnp.zeros(size).at[i * 1000].set(1.0).argmax(), np.arange(40))
-
-
-def test_small_stack_refuses_instead_of_crashing():
-    if sys.platform != "linux":
-        pytest.skip("ulimit sets the stack of new threads on Linux")
-    program = (
-        "import jaxagg as ja; env = ja.envs.random_mdp(200, 4, horizon=20);"
-        "print(ja.run(env, ja.learners.AQUCB(bonus_scale=0.01), episodes=2, seeds=64).engine)"
-    )
-    command = ["sh", "-c", 'ulimit -s 2048 && JAX_PLATFORMS=cpu exec "$0" -c "$1"', sys.executable, program]
-    done = subprocess.run(command, capture_output=True, text=True, check=True)
-    assert done.stdout.strip() == "scan"
-    assert "tables of 187 KiB a lane (the limit is 96)" in done.stderr
-
-
-def test_buffers_share_no_memory_with_numpy():
-    from jaxagg.engines.fused.kernel import upload
-
-    array = np.arange(64.0)
-    buffer = upload(find_backend().module, array)
-    array[:] = -1
-    assert buffer.numpy().tolist() == list(range(64))
+@pytest.mark.parametrize("size", [30_000, 300_000])
+def test_large_zeroed_table(size):
+    roomy = [backend for backend in backends() if size <= backend.table_entries]
+    assert_agrees(lambda i: jnp.zeros(size).at[i * 1000].set(1.0).argmax(), np.arange(40), on=roomy)
 
 
 @pytest.mark.parametrize(
@@ -256,7 +230,7 @@ def test_buffers_share_no_memory_with_numpy():
         (lambda x: jax.random.uniform(jax.random.key(x[0].astype(int))), "`jax.random`"),
         (lambda x: x.astype(jnp.int8).sum(), "values of type int8"),
         (lambda x: x.at[0].apply(jnp.sin), "`.at[].apply`"),
-        (lambda x: jnp.zeros(70_000).at[x[0].astype(int)].set(1.0), "a table of 70,000 entries"),
+        (lambda x: jnp.zeros(10**8).at[x[0].astype(int)].set(1.0)[7], "a table of 100,000,000 entries"),
         (lambda x: [jax.debug.print("{}", x), x][1], "`debug_"),
     ],
 )
@@ -264,9 +238,3 @@ def test_refusal_names_the_operation_and_the_line(function, cause):
     line = function.__code__.co_firstlineno
     with pytest.raises(Unsupported, match=rf"{re.escape(cause)}.* at .*test_fused_arrays.py:{line}"):
         on_fused(function, np.ones((3, 4)))
-
-
-def test_a_function_is_one_kernel():
-    with kernel_history() as kernels:
-        on_fused(control, *lanes_of((4, 3)))
-    assert len(kernels) == 1

@@ -2,13 +2,10 @@
 
 import jax.numpy as jnp
 import numpy as np
-import pytest
 from fused_harness import assert_agrees
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from jax import lax
-
-pytestmark = pytest.mark.fused
 
 SHAPES = {"n": (), "r": (4,), "s": (3, 4), "t": (10, 4)}  # number, row, small table, large table
 CONSTANT = np.arange(40, dtype=np.int32).reshape(10, 4) * 13 % 17

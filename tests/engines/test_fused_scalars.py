@@ -9,8 +9,6 @@ import pytest
 from fused_harness import assert_agrees, on_fused
 from jax import lax
 
-pytestmark = pytest.mark.fused
-
 FLOATS = [
     0.0,
     -0.0,

@@ -131,7 +131,6 @@ def test_reference_regret_on_river_swim():
     assert gap.std() < realised.std()
 
 
-@pytest.mark.fused
 @pytest.mark.parametrize(
     ("coefficient", "expected"), [(0.44, [0.274, 0.338, 0.355]), (0.08, [0.262, 0.365, 0.465])]
 )

@@ -172,7 +172,6 @@ def test_psrl_samples_its_exact_posterior(x64):
     assert np.abs(stats.spearmanr(separate).statistic - np.eye(24)).max() < 4.5 / np.sqrt(8000)
 
 
-@pytest.mark.fused
 def test_psrl_draws_long_rows_alike_on_both_engines():
     env = ja.envs.random_mdp(70, 2, horizon=100)
     assert ja.testing.check_learner(learners.PSRL(), env) == ("scan", "fused")

@@ -100,7 +100,6 @@ def test_a_full_disk_leaves_the_last_good_checkpoint(keep, tmp_path, monkeypatch
     assert partial.q.sel(epsilon=0.3).isnull().all() and partial.finished_lanes == 16
 
 
-@pytest.mark.fused
 def test_resuming_on_another_engine_is_recorded(tmp_path, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         stop_after_writes(patch, 2, KeyboardInterrupt())

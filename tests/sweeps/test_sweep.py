@@ -1,6 +1,5 @@
 """`run` and `sweep`: what is compiled, what is reproducible, and what is refused."""
 
-import contextlib
 import json
 import os
 import subprocess
@@ -12,7 +11,6 @@ import numpy as np
 import pytest
 import xarray as xr
 from custom import Averager, Coin
-from fused_harness import kernel_history
 
 import jaxagg as ja
 from jaxagg.sweeps import memory
@@ -62,7 +60,6 @@ def test_a_seed_has_the_same_bits_however_it_is_run(engine, build, axes, length,
     xr.testing.assert_identical(ja.sweep(build, axes, seeds=37, batch_lanes=20, **options), whole)
 
 
-@pytest.mark.fused
 def test_engines_agree_lane_by_lane():
     scan, fused = (
         ja.sweep(setup, AXES, episodes=300, seeds=37, engine=e, record="q") for e in ("scan", "fused")
@@ -79,10 +76,9 @@ def test_a_sweep_is_one_program_and_other_values_compile_nothing(engine, monkeyp
     logged = []
     monkeypatch.setattr("jaxagg.sweeps.groups.Process", None)
     jax.monitoring.register_event_duration_secs_listener(lambda event, *_, **__: logged.append(event))
-    with kernel_history() if engine == "fused" else contextlib.nullcontext([]) as kernels:
-        ja.sweep(setup, other, episodes=77, seeds=[5, 6, 7, 9], engine=engine)
+    monkeypatch.setattr("jaxagg.engines.fused.cpu.machine.Emitter", None)
+    ja.sweep(setup, other, episodes=77, seeds=[5, 6, 7, 9], engine=engine)
     assert not [event for event in logged if "backend_compile" in event]
-    assert all(kernel["cache_hit"] for kernel in kernels)
 
 
 def test_a_global_that_users_code_reads_is_read_again(engine):
@@ -153,7 +149,6 @@ def test_printed_constants_get_one_line_of_advice_that_works(caplog):
     assert len(caplog.messages) == 1
 
 
-@pytest.mark.fused
 def test_code_that_cannot_be_fused(caplog):
     learner = ja.learners.AQUCB(bonus=lambda n: jnp.sort(jnp.stack([1 / n, n]))[0])
     with pytest.raises(ValueError, match=r"cannot handle `sort`, at .*test_sweep.py"):
@@ -169,15 +164,13 @@ def in_fresh_process(program, **variables):
     )
 
 
-def test_without_llvm_one_line_says_so_and_every_device_is_used():
+def test_scan_uses_every_device():
     program = (
         "import jaxagg as ja; env = ja.envs.river_swim(horizon=5);"
-        "r = ja.run(env, ja.learners.AQUCB(bonus_scale=0.01), episodes=200, seeds=13);"
+        "r = ja.run(env, ja.learners.AQUCB(bonus_scale=0.01), episodes=200, seeds=13, engine='scan');"
         "print(r.engine, r.device, r.regret.values[:, -1].tolist())"
     )
-    done = in_fresh_process(
-        program, DRJIT_LIBLLVM_PATH="/none", XLA_FLAGS="--xla_force_host_platform_device_count=3"
-    )
+    done = in_fresh_process(program, XLA_FLAGS="--xla_force_host_platform_device_count=3")
     here = ja.run(
         ja.envs.river_swim(horizon=5),
         ja.learners.AQUCB(bonus_scale=0.01),
@@ -186,8 +179,17 @@ def test_without_llvm_one_line_says_so_and_every_device_is_used():
         engine="scan",
     )
     assert done.stdout == f"scan 3 × cpu {here.regret.values[:, -1].tolist()}\n"
-    (line,) = done.stderr.splitlines()
-    assert "install libLLVM" in line
+
+
+def test_the_cpu_needs_no_system_library_and_little_stack():
+    program = (
+        "import sys, threading, jaxagg as ja; threading.stack_size(1 << 20);"
+        "env = ja.envs.random_mdp(900, 4, horizon=20);"
+        "r = ja.run(env, ja.learners.AQUCB(bonus_scale=0.01), episodes=2, seeds=40);"
+        "print(r.engine, 'drjit' in sys.modules)"
+    )
+    done = in_fresh_process(program)
+    assert (done.stdout, done.stderr) == ("fused False\n", "")
 
 
 def test_progress_bar_shows_the_time_left(capsys):

@@ -1,6 +1,6 @@
-"""The fused engine: a jaxpr, replayed through Dr.Jit, becomes one kernel with a thread for each lane.
+"""The fused engine: a jaxpr becomes one kernel that runs a whole segment in every lane.
 
-`lowering` flattens the jaxpr into the small language of `program`. `interpreter` walks that, with the rules
-in `scalars`, `indexing` and `reductions`, over the kinds of array in `values`. `engine` launches the result.
-Only `backend` may be imported before Dr.Jit is known to work.
+`lowering` flattens the jaxpr into the array language of `program`. `interpreter` walks that, with the rules
+in `scalars`, `indexing` and `reductions`, over the kinds of array in `values`. It records the scalar language
+of `code` in a `kernel`, which `cpu` or `gpu` compiles and `engine` launches.
 """

@@ -1,45 +1,26 @@
 """Primitives that move entries about: reshaping, slicing, gathers and scatters."""
 
 import itertools
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import drjit as dr
 from jax.lax import GatherScatterMode
 
 from ..base import Unsupported
 from . import scalars
-from .kernel import Kernel, Scalar
+from .code import U32, Scalar, apply, equal, select
+from .kernel import Index, Kernel
 from .program import Op, Var
-from .values import Element, Index, Value, ravel, unravel
+from .values import Element, Value, ravel, unravel
 
 
-def _is_literal(x: Scalar) -> bool:
-    return x.state == dr.VarState.Literal
-
-
-def clamped(kernel: Kernel, start: Scalar, highest: int) -> Any:
+def clamped(start: Scalar, highest: int) -> Any:
     """An integer of any type as a position in 0..highest. As in XLA, no index ever leaves its table."""
-    if highest == 0 or _is_literal(start):
-        return highest and min(max(start[0], 0), highest)
-
-    def compute() -> Scalar:
-        low = dr.select(start < 0, 0, start) if dr.is_signed_v(start) else start
-        return kernel.u32(dr.select(low > highest, highest, low))
-
-    return kernel.remember((start.index, highest), start, compute)
-
-
-def _within(start: Scalar, highest: int) -> Scalar:
-    return dr.uint_array_t(start)(start) <= highest
-
-
-def _shifted(start: Any, offset: Any) -> Any:
-    # Keeps a position's identity where it can, because repeated reads are recognised by it.
-    if isinstance(offset, int) and offset == 0:
-        return start
-    return offset if isinstance(start, int) and start == 0 else start + offset
+    if highest == 0 or start.is_constant:
+        return highest and min(max(int(start.detail), 0), highest)
+    return apply("min", select(start < 0, 0, start).view("u"), highest).to(U32)
 
 
 def _replaced(index: Index, axis: int, position: Any) -> Index:
@@ -108,22 +89,22 @@ def _stack(kernel: Kernel, op: Op, *parts: Value) -> Element:
 
 def _placed(x: Value, index: Index, starts: Sequence[int], steps: Sequence[int], otherwise: Scalar) -> Scalar:
     """The entry at `index` of an array in which `x` lies from `starts`, `steps` apart."""
-    inside, source = x.kernel.module.Bool(True), []
+    inside, source = x.kernel.constant(True, bool), list[Any]()
     for i, start, step, length in zip(index, starts, steps, x.shape, strict=True):
         if isinstance(i, int):
             if i not in range(start, start + step * length, step):
                 return otherwise
             source.append((i - start) // step)
         else:
-            offset = x.kernel.u32(x.kernel.module.Int32(i) - start)  # wraps to a huge number before the start
-            inside = inside & (offset < step * length) & (offset % step == 0)
-            source.append(dr.select(inside, offset // step, 0))
-    return dr.select(inside, x.at(tuple(source)), otherwise) if x.size else otherwise
+            offset = i - start % 2**32  # wraps to a huge number before the start
+            inside = inside & (offset < step * length) & equal(offset % step, 0)
+            source.append(select(inside, offset // step, 0))
+    return select(inside, x.at(tuple(source)), otherwise) if x.size else otherwise
 
 
 def _concatenate(kernel: Kernel, op: Op, *parts: Value) -> Element:
     def element(index: Index) -> Scalar:
-        value, starts = kernel.type(parts[0].dtype)(0), [0] * len(index)
+        value, starts = kernel.constant(0, parts[0].dtype), [0] * len(index)
         for part in parts:
             value = _placed(part, index, starts, [1] * len(index), value)
             starts[op.params["dimension"]] += part.shape[op.params["dimension"]]
@@ -138,17 +119,17 @@ def _pad(kernel: Kernel, op: Op, x: Value, filler: Value) -> Element:
     return lambda index: _placed(x, index, starts, steps, filler.at(()))
 
 
-def _corner(kernel: Kernel, starts: Sequence[Value], shape: Sequence[int], window: Sequence[int]) -> Index:
-    return tuple(clamped(kernel, s.at(()), n - w) for s, n, w in zip(starts, shape, window, strict=True))
+def _corner(starts: Sequence[Value], shape: Sequence[int], window: Sequence[int]) -> Index:
+    return tuple(clamped(s.at(()), n - w) for s, n, w in zip(starts, shape, window, strict=True))
 
 
 def _dynamic_slice(kernel: Kernel, op: Op, x: Value, *starts: Value) -> Element:
-    corner = _corner(kernel, starts, x.shape, op.outputs[0].shape)
-    return lambda index: x.at(tuple(map(_shifted, corner, index)))
+    corner = _corner(starts, x.shape, op.outputs[0].shape)
+    return lambda index: x.at(tuple(map(operator.add, corner, index)))
 
 
 def _row(kernel: Kernel, op: Op, x: Value, position: Value) -> Element:
-    return lambda index: x.at((clamped(kernel, position.at(()), x.shape[0] - 1), *index))
+    return lambda index: x.at((clamped(position.at(()), x.shape[0] - 1), *index))
 
 
 @dataclass
@@ -167,15 +148,15 @@ class _Windows:
         kernel, rank = self.starts.kernel, len(self.operand.shape)
         batch = tuple(i for axis, i in enumerate(index) if axis not in self.window_axes)
         kept = [axis for axis in range(rank) if axis not in self.dropped_axes and axis not in self.batching]
-        target, window, inside = [0] * rank, [1] * rank, kernel.module.Bool(True)
+        target, window, inside = [0] * rank, [1] * rank, kernel.constant(True, bool)
         for axis, window_axis in zip(kept, self.window_axes, strict=True):
             target[axis], window[axis] = index[window_axis], shape[window_axis]
         for axis, batch_axis in self.batching.items():
             target[axis] = batch[batch_axis]
         for number, axis in enumerate(self.started_axes):
             start, highest = self.starts.at((*batch, number)), self.operand.shape[axis] - window[axis]
-            target[axis] = _shifted(clamped(kernel, start, highest), target[axis])
-            inside = inside & _within(start, highest)
+            target[axis] = clamped(start, highest) + target[axis]
+            inside = inside & (start.view("u") <= highest)
         return tuple(target), inside
 
 
@@ -193,15 +174,16 @@ def _gather(kernel: Kernel, op: Op, x: Value, starts: Value) -> Element:
         source, inside = windows.locate(index, op.outputs[0].shape)
         if op.params["mode"] != GatherScatterMode.FILL_OR_DROP:
             return x.at(source)
-        filler = x.dtype.type(op.params["fill_value"]).item()
-        return dr.select(inside, x.at(source), kernel.type(x.dtype)(filler))
+        return select(inside, x.at(source), op.params["fill_value"])
 
     return element
 
 
 RULES: dict[str, Callable[..., Element | list[Element]]] = {
-    "empty": lambda kernel, op: lambda index: kernel.type(op.outputs[0].dtype)(0),
-    "iota": lambda kernel, op: lambda index: kernel.type(op.outputs[0].dtype)(index[op.params["dimension"]]),
+    "empty": lambda kernel, op: lambda index: kernel.constant(0, op.outputs[0].dtype),
+    "iota": lambda kernel, op: (
+        lambda index: kernel.integer(index[op.params["dimension"]], op.outputs[0].dtype)
+    ),
     "broadcast_in_dim": _broadcast,
     "reshape": _reshape,
     "squeeze": _reshape,
@@ -223,10 +205,10 @@ RULES: dict[str, Callable[..., Element | list[Element]]] = {
 def changes(kernel: Kernel, op: Op, *operands: Value) -> tuple[Value, Callable[[Any, Index], None]]:
     """For a scatter or slice update: its new entries, and a function that puts one of them into a target."""
     if op.name == "dynamic_update_slice":
-        new, corner = operands[0], _corner(kernel, operands[1:], op.inputs[0].shape, operands[0].shape)
-        always = kernel.module.Bool(True)
+        new, corner = operands[0], _corner(operands[1:], op.inputs[0].shape, operands[0].shape)
+        always = kernel.constant(True, bool)
         return new, lambda target, index: target.write(
-            tuple(map(_shifted, corner, index)), new.at(index), always
+            tuple(map(operator.add, corner, index)), new.at(index), always
         )
     windows, new, combiner = _windows(op, operands[0]), operands[1], op.params["update_jaxpr"]
     if combiner and combiner not in scalars.RULES:

@@ -3,15 +3,13 @@
 import functools
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
-
-import drjit as dr
 
 from ..base import Unsupported
 from . import indexing, reductions, scalars
-from .kernel import Kernel, Scalar
+from .code import Scalar
+from .kernel import Index, Kernel
 from .program import Block, Constant, Loop, Op, Var
-from .values import REGISTER_LIMIT, Index, Registers, Shared, Table, Value, derive, for_each
+from .values import REGISTER_LIMIT, Registers, Shared, Table, Value, derive, for_each
 
 # Writing one entry of an array in registers touches them all, so a table goes to memory sooner.
 _UPDATED_REGISTER_LIMIT = 8
@@ -69,10 +67,9 @@ class Frame:
 
     def _scalar_rule(self, op: Op) -> Callable[..., Scalar]:
         if op.name == "convert_element_type":
-            dtype = op.outputs[0].dtype
-            return lambda x: scalars.convert(x, self.kernel.type(dtype), dtype)
+            return lambda x: scalars.convert(x, op.outputs[0].dtype)
         if op.name == "bitcast_convert_type" and op.inputs[0].shape == op.outputs[0].shape:
-            return lambda x: dr.reinterpret_array(self.kernel.type(op.outputs[0].dtype), x)
+            return lambda x: x.view(op.outputs[0].dtype.kind)
         if op.name not in scalars.RULES or op.params.get("out_dtype") not in (None, op.inputs[0].dtype):
             raise Unsupported(f"`{op.name}`")
         if op.name in scalars.PARAMETERS:
@@ -98,8 +95,7 @@ class Frame:
         new, put = indexing.changes(self.kernel, op, *(self.values[var] for var in operands))
         if small and new.size > REGISTER_LIMIT:  # many writes to a small array: a loop needs it in memory
             target = Table.of(target)
-        written = [target] if isinstance(target, Table) else []
-        for_each(self.kernel, new.shape, functools.partial(put, target), written)
+        for_each(self.kernel, new.shape, functools.partial(put, target))
         return Registers.of(self.kernel, old, target.at) if small else target
 
     def _in_registers(self, var: Var) -> Registers:
@@ -115,8 +111,7 @@ class Frame:
         tables: dict[Var, Table] = {}
         for carry, var in zip(op.carries, op.inputs, strict=True):
             if carry in small:
-                items = self._in_registers(var).items
-                start += items if carry in op.counters else map(self.kernel.widen, items)
+                start += self._in_registers(var).items
             else:  # the other carries are all read before the loop writes anything
                 tables[carry] = self._writable(var, wanted_later + op.free, tables.values())
 
@@ -131,10 +126,10 @@ class Frame:
             frame = Frame(self.kernel, self.values, bound(carried), owner=True)
             results = dict(zip(op.carries, frame.run(op.body), strict=True))
             items = [item for c in small for item in Registers.of(self.kernel, c, results[c].at).items]
-            _store({table: results[c] for c, table in tables.items() if results[c] is not table})
+            overwrite({table: results[c] for c, table in tables.items()})
             return items
 
-        final = bound(self.kernel.loop(start, list(tables.values()), test, body))
+        final = bound(self.kernel.loop(start, test, body, op.is_branch))
         return [final[carry] for carry in op.carries]
 
 
@@ -142,8 +137,9 @@ def _broadcast(index: Index, x: Value) -> Index:
     return tuple(i if n > 1 else 0 for i, n in zip(index, x.shape, strict=False))
 
 
-def _store(pending: dict[Table, Value]) -> None:
-    """Overwrites each carried table with its next value, as if all at once."""
+def overwrite(following: dict[Table, Value]) -> None:
+    """Gives each table its next value, as if all at once."""
+    pending = {table: value for table, value in following.items() if value is not table}
     for table, value in pending.items():
         if any(source in pending and (source is not table or route) for source, route in value.reads):
             pending[table] = Table.of(value)
@@ -156,5 +152,4 @@ def constants(block: Block) -> list[Constant]:
 
 
 def literal(kernel: Kernel, constant: Constant) -> Registers:
-    kind: Any = kernel.type(constant.dtype)
-    return Registers(kernel, constant, map(kind, constant.value.ravel().tolist()))
+    return Registers(kernel, constant, (kernel.constant(x, constant.dtype) for x in constant.value.flat))

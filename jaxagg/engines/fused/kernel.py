@@ -1,119 +1,165 @@
-"""The kernel being recorded: Dr.Jit's types, loops and local memory, with their traps guarded."""
+"""Records scalar code. Equal operations are made once, and outside every loop that they do not depend on."""
 
-from collections.abc import Callable, Iterable, Sequence
+import contextlib
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
-import drjit as dr
 import numpy as np
 
-# A Dr.Jit array with one value for each lane, or a single value for them all.
-Scalar: TypeAlias = Any
+from ..base import Unsupported
+from . import folding
+from .code import BOOL, U32, Access, Block, Memory, Repeat, Scalar, accesses, equal, select, walk
 
-_TYPES = {
-    "bool": ("Bool", "ArrayXb"),
-    "int32": ("Int32", "ArrayXi"),
-    "uint32": ("UInt32", "ArrayXu"),
-    "int64": ("Int64", "ArrayXi64"),
-    "uint64": ("UInt64", "ArrayXu64"),
-    "float32": ("Float32", "ArrayXf"),
-    "float64": ("Float64", "ArrayXf64"),
-}
-_ALIGNMENT = 64
-_BY_DTYPE = {np.dtype(name): names for name, names in _TYPES.items()}
-
-
-def upload(module: Any, array: np.ndarray) -> Scalar:
-    """A flat buffer on the device.
-
-    On a CPU Dr.Jit uses NumPy's memory as it is, and compiles another kernel if that is not aligned. So it
-    gets an aligned copy of its own.
-    """
-    memory = np.empty(array.nbytes + _ALIGNMENT, np.uint8)
-    copy = memory[-memory.ctypes.data % _ALIGNMENT :][: array.nbytes].view(array.dtype)
-    copy.reshape(array.shape)[...] = array
-    buffer = getattr(module, _BY_DTYPE[array.dtype][0])(copy)
-    dr.make_opaque(buffer)  # a literal would be compiled in
-    return buffer
+# A position along each axis: a Python int where it is known, otherwise a uint32 that is in range.
+Index: TypeAlias = tuple[Any, ...]
+_PACKET = 4  # neighbouring entries that are loaded together
 
 
 class Kernel:
     """Attributes:
-    lane: Each lane's number.
-    memo: Results that can be used again. Nothing recorded in a loop is valid outside it, or in its next
-        turn, so each loop starts and ends with an empty one.
-    local_bytes: Local memory allocated so far, for each lane.
+    body: The code.
+    tables: The memory that each lane has to itself.
+    kept: The tables that hold their contents from one run to the next. The code does not allocate them.
+    memo: What has been read or computed from tables. Each loop starts and ends with an empty one.
     """
 
-    def __init__(self, module: Any, lanes: int) -> None:
-        self.module, self.lanes, self.u32 = module, lanes, module.UInt32
-        self.lane = dr.arange(self.u32, lanes)
+    def __init__(self, table_entries: float = math.inf) -> None:
+        self._table_entries = table_entries
+        self.body: Block = []
+        self.tables: list[Memory] = []
+        self.kept: list[Memory] = []
         self.memo: dict[Any, Any] = {}
-        self.local_bytes = 0
+        self._open = [self.body]  # the blocks around the code being recorded, outermost first
+        self._made: dict[Any, tuple[Scalar, Block]] = {}
+        self._branch_depth = 0
+        self.lane = self.make("lane", U32, ())
 
-    def type(self, dtype: np.dtype) -> Any:
-        return getattr(self.module, _BY_DTYPE[dtype][0])
+    def constant(self, value: Any, dtype: Any) -> Scalar:
+        number = np.dtype(dtype).type(value)
+        key = "constant", number.dtype, number.tobytes()
+        if key not in self._made:
+            self._made[key] = self._append("constant", number.dtype, (), number, 0), self.body
+        return self._made[key][0]
 
-    def packet_type(self, dtype: np.dtype) -> Any:
-        return getattr(self.module, _BY_DTYPE[dtype][1])
+    def integer(self, position: Any, dtype: Any = U32) -> Scalar:
+        return position.to(dtype) if isinstance(position, Scalar) else self.constant(position, dtype)
 
-    def remember(self, key: Any, alive: Any, compute: Callable[[], Any]) -> Any:
-        """`compute()`, once for each key. Keys hold Dr.Jit's variable numbers, so those stay `alive`."""
-        if key not in self.memo:
-            result = compute()
-            self.memo[key] = result, alive
-        return self.memo[key][0]
+    def make(self, op: str, dtype: np.dtype, args: tuple[Scalar, ...], detail: Any = None) -> Scalar:
+        """An operation that depends on nothing but its arguments, and is safe to do whatever they are."""
+        if (simpler := folding.simplified(op, dtype, args)) is not None:
+            return simpler
+        key = op, dtype, args, detail
+        scalar, home = self._made.get(key, (None, None))
+        if scalar is None or not any(block is home for block in self._open):
+            scalar = self._append(
+                op, dtype, args, detail, max([self._branch_depth, *(x.depth for x in args)])
+            )
+            self._made[key] = scalar, self._open[scalar.depth]
+        return scalar
 
-    def widen(self, value: Scalar) -> Scalar:
-        """The same value, marked as able to differ between lanes.
+    def _append(self, op: str, dtype: np.dtype, args: tuple[Scalar, ...], detail: Any, depth: int) -> Scalar:
+        scalar = Scalar(self, op, dtype, args, detail, depth, folding.greatest(op, dtype, args, detail))
+        self._open[depth].append(scalar)
+        return scalar
 
-        Dr.Jit takes a loop's carry of width 1 as equal in all lanes, and reads tables through it wrongly.
-        """
-        return dr.select(dr.ones(self.module.Bool, self.lanes), value, value)
+    @property
+    def _depth(self) -> int:
+        return len(self._open) - 1
 
     def choose(self, position: Scalar, options: Iterable[Scalar]) -> Scalar:
         value, *rest = options
         for number, option in enumerate(rest, 1):
-            value = dr.select(position == number, option, value)
+            value = select(equal(position, number), option, value)
         return value
 
-    def allocate(self, dtype: np.dtype, size: int) -> Any:
-        """Uninitialised local memory: a large array with a literal initial value aborts LLVM."""
-        self.local_bytes += size * dtype.itemsize
-        local = dr.alloc_local(self.type(dtype), size)
-        local.write(dr.zeros(self.type(dtype), self.lanes), 0)  # widens it, as for a carry
-        return local
+    def allocate(self, dtype: np.dtype, size: int, kept: bool = False) -> Memory:
+        if size > self._table_entries:
+            raise Unsupported(f"a table of {size:,} entries a lane (the limit is {self._table_entries:,})")
+        self.tables.append(table := Memory(dtype, size))
+        if kept:
+            self.kept.append(table)
+        else:
+            self._append("allocate", dtype, (), table, self._depth)
+        return table
+
+    def load(self, memory: Memory, index: Index, shape: Sequence[int]) -> Scalar:
+        """An entry. Its neighbours are usually wanted too, so it is read as part of an aligned packet."""
+        terms, start = _address(index, shape)
+        count = math.gcd(_PACKET, math.prod(shape), *terms.values()) if terms else 1
+        where, access = tuple(terms), Access(memory, tuple(terms.values()), start - start % count, count)
+        if memory.size is None:  # no kernel reads a buffer that it writes
+            packet = self.make("load", memory.dtype, where, access)
+        else:
+            unchanged = self.memo.setdefault(memory, {})
+            if (where, access) not in unchanged:
+                unchanged[where, access] = self._append("load", memory.dtype, where, access, self._depth)
+            packet = unchanged[where, access]
+        return self.make("part", memory.dtype, (packet,), start % count)
+
+    def store(
+        self, memory: Memory, index: Index, shape: Sequence[int], value: Scalar, active: Scalar
+    ) -> None:
+        terms, start = _address(index, shape)
+        access = Access(memory, tuple(terms.values()), start)
+        self._append("store", memory.dtype, (value, active, *terms), access, self._depth)
+        self.memo.pop(memory, None)
 
     def loop(
         self,
-        scalars: list[Scalar],
-        written: Sequence[Any],
+        initial: list[Scalar],
         test: Callable[[list[Scalar]], Scalar],
         body: Callable[[list[Scalar]], list[Scalar]],
+        is_branch: bool = False,
     ) -> list[Scalar]:
-        """A loop over `scalars` in which the tables `written` change in place."""
-        tables = [table for table in written if table.local is not None]
+        """Runs `body` while `test` holds. Nothing is moved out of a branch, which may seldom be taken."""
+        carries = [Scalar(self, "carry", x.dtype, depth=self._depth + 1) for x in initial]
+        with self._block(False) as testing:
+            going = test(carries)
+        with self._block(is_branch) as turn:
+            following = body(carries)
+        assert going.dtype == BOOL and [x.dtype for x in following] == [x.dtype for x in initial]
+        results = [Scalar(self, "result", x.dtype, depth=self._depth) for x in initial]
+        self._open[-1].append(Repeat([*initial], carries, testing, going, turn, [*following], [*results]))
+        return results
 
-        def enter(carried: list[Scalar], memories: list[Any]) -> list[Scalar]:
-            self.memo = {}
-            for table, memory in zip(tables, memories, strict=True):
-                table.local = memory
-            return _copies(carried)
+    @contextlib.contextmanager
+    def _block(self, is_branch: bool) -> Iterator[Block]:
+        outer = self._branch_depth
+        self._open.append([])
+        self.memo, self._branch_depth = {}, self._depth if is_branch else outer
+        yield self._open[-1]
+        self._open.pop()
+        self.memo, self._branch_depth = {}, outer
 
-        def leave(carried: list[Scalar]) -> tuple[list[Scalar], list[Any]]:
-            return _copies(carried), [table.local for table in tables]
+    def finish(self) -> None:
+        """Drops whatever no store and no loop's test depends on."""
+        loops = [x for x in walk(self.body) if isinstance(x, Repeat)]
+        sources: dict[Scalar, Sequence[Scalar]] = {}
+        for loop in loops:
+            sources |= zip(loop.carries, zip(loop.initial, loop.following, strict=True), strict=True)
+            sources |= zip(loop.results, zip(loop.carries), strict=True)
+        needed, pending = set(), [loop.going for loop in loops] + accesses(self.body, "store", "allocate")
+        while pending:
+            if (scalar := pending.pop()) not in needed:
+                needed.add(scalar)
+                pending += sources.get(scalar, scalar.args)
+        for block in (self.body, *(part for loop in loops for part in (loop.test, loop.body))):
+            block[:] = [x for x in block if isinstance(x, Repeat) or x in needed]
+        for loop in loops:
+            kept = [carry in needed for carry in loop.carries]
+            for scalars in (loop.initial, loop.carries, loop.following, loop.results):
+                scalars[:] = [x for x, keep in zip(scalars, kept, strict=True) if keep]
+        self._made.clear()
 
-        try:
-            final = dr.while_loop(
-                leave(scalars),
-                lambda *state: test(enter(*state)),
-                lambda *state: leave(body(enter(*state))),
-                mode="symbolic",
-            )
-        except RuntimeError as wrapper:  # Dr.Jit wraps whatever the body raised
-            raise wrapper.__cause__ or wrapper from None
-        return enter(*final)
 
-
-def _copies(scalars: list[Scalar]) -> list[Scalar]:
-    """New handles to the same variables, because `dr.while_loop` rebinds the handles that it is given."""
-    return [type(scalar)(scalar) for scalar in scalars]
+def _address(index: Index, shape: Sequence[int]) -> tuple[dict[Scalar, int], int]:
+    """The flat position of an entry, as scalars with their strides and a constant."""
+    terms, start = Counter[Scalar](), 0
+    for axis, position in enumerate(index):
+        stride = math.prod(shape[axis + 1 :])
+        parts, constant = folding.linear(position) if isinstance(position, Scalar) else ({}, position)
+        terms.update({x: factor * stride for x, factor in parts.items()})
+        start += constant * stride
+    return terms, start

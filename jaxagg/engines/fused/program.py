@@ -90,20 +90,11 @@ class Loop(Op):
     def uses(self) -> list[Var]:
         return self.inputs + self.free
 
-    @cached_property
-    def counters(self) -> set[Var]:
-        """Carries that only grow by a constant, and so stay equal in all running lanes if they start so.
-
-        The test also runs in lanes that have left, where they differ, so it may do no more than compare.
-        """
-        if [op.name for op in self.test.ops] not in (["lt"], ["le"]):
-            return set()
-        steps = {op.outputs[0]: op.inputs for op in self.body.ops if op.name == "add"}
-        return {
-            carry
-            for carry, result in zip(self.carries, self.body.results, strict=True)
-            if result in steps and steps[result][0] is carry and isinstance(steps[result][1], Constant)
-        }
+    @property
+    def is_branch(self) -> bool:
+        """Whether it makes one turn at most."""
+        pairs = zip(self.carries, self.body.results, strict=True)
+        return any(self.test.results == [c] and isinstance(r, Constant) and not r.value for c, r in pairs)
 
 
 @dataclass(eq=False)

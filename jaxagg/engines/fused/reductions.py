@@ -6,13 +6,14 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import drjit as dr
 import numpy as np
 
 from . import scalars
-from .kernel import Kernel, Scalar
+from .code import Scalar, select
+from .elementary import is_nan
+from .kernel import Index, Kernel
 from .program import Op
-from .values import REGISTER_LIMIT, Element, Index, Registers, Table, Value, fold, for_each
+from .values import REGISTER_LIMIT, Element, Registers, Table, Value, fold, for_each
 
 _JOINS: dict[str, Callable[[Scalar, Scalar], Scalar]] = {
     "sum": operator.add,
@@ -26,11 +27,10 @@ _JOINS: dict[str, Callable[[Scalar, Scalar], Scalar]] = {
 
 
 def _neutral(kernel: Kernel, join: str, dtype: np.dtype) -> Scalar:
-    kind = kernel.type(dtype)
     if join in ("max", "min") and dtype.kind != "b":
         ends = (-math.inf, math.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-        return kind(ends[join == "min"])
-    return ~kind(0) if join in ("and", "min") else kind(join == "prod")
+        return kernel.constant(ends[join == "min"], dtype)
+    return kernel.constant(~dtype.type(0) if join in ("and", "min") else join == "prod", dtype)
 
 
 def _join_all(kernel: Kernel, join: str, dtype: np.dtype, shape: Sequence[int], term: Element) -> Scalar:
@@ -68,18 +68,18 @@ def _reduce(kernel: Kernel, op: Op, x: Value) -> Value:
 
 
 def _arg_extreme(kernel: Kernel, op: Op, x: Value) -> Value:
-    (axis,), kind = op.params["axes"], kernel.type(op.outputs[0].dtype)
+    (axis,), dtype = op.params["axes"], op.outputs[0].dtype
     beats = scalars.greater if op.name == "argmax" else scalars.less
 
     def element(index: Index) -> Scalar:
         def step(inner: Index, state: list[Scalar]) -> list[Scalar]:
             position, (where, best) = inner[0] + 1, state
             value = x.at(_merged(len(x.shape), {axis: position}, index))
-            wins = beats(value, best) | (~(value == value) & (best == best))  # the first NaN wins
-            return [dr.select(wins, kind(position), where), dr.select(wins, value, best)]
+            wins = beats(value, best) | (is_nan(value) & ~is_nan(best))  # the first NaN wins
+            return [select(wins, kernel.integer(position, dtype), where), select(wins, value, best)]
 
         first = x.at(_merged(len(x.shape), {axis: 0}, index))
-        return fold(kernel, [x.shape[axis] - 1], step, [kind(0), first])[0]
+        return fold(kernel, [x.shape[axis] - 1], step, [kernel.integer(0, dtype), first])[0]
 
     return _stored(kernel, op, element)
 
@@ -94,8 +94,7 @@ def _dot(kernel: Kernel, op: Op, *sides: Value) -> Value:
         def factor(side: int, inner: Index) -> Scalar:
             x, free = sides[side], (index[shared:split], index[split:])[side]
             fixed = dict(zip((*summed[side], *batched[side]), (*inner, *index[:shared]), strict=True))
-            value = x.at(_merged(len(x.shape), fixed, free))
-            return value if x.dtype == dtype else scalars.convert(value, kernel.type(dtype), dtype)
+            return scalars.convert(x.at(_merged(len(x.shape), fixed, free)), dtype)
 
         lengths = [sides[0].shape[axis] for axis in summed[0]]
         return _join_all(kernel, join, dtype, lengths, lambda i: multiply(factor(0, i), factor(1, i)))
@@ -106,19 +105,18 @@ def _dot(kernel: Kernel, op: Op, *sides: Value) -> Value:
 def _cumulative(kernel: Kernel, op: Op, x: Value) -> Value:
     axis, join, small = op.params["axis"], op.name.removeprefix("cum"), x.size <= REGISTER_LIMIT
     result: Any = Registers.of(kernel, x, x.at) if small else Table(kernel, x)
-    written = [] if small else [result]
 
     def line(others: Index) -> None:
         def step(inner: Index, state: list[Scalar]) -> list[Scalar]:
             position = x.shape[axis] - 1 - inner[0] if op.params["reverse"] else inner[0]
             index = _merged(len(x.shape), {axis: position}, others)
             total = _JOINS[join](state[0], x.at(index))
-            result.write(index, total, kernel.module.Bool(True))
+            result.write(index, total, kernel.constant(True, bool))
             return [total]
 
-        fold(kernel, [x.shape[axis]], step, [_neutral(kernel, join, x.dtype)], written)
+        fold(kernel, [x.shape[axis]], step, [_neutral(kernel, join, x.dtype)])
 
-    for_each(kernel, x.shape[:axis] + x.shape[axis + 1 :], line, written)
+    for_each(kernel, x.shape[:axis] + x.shape[axis + 1 :], line)
     return result
 
 

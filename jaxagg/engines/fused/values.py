@@ -5,22 +5,18 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
-import drjit as dr
 import numpy as np
 
-from ..base import Unsupported
-from .kernel import Kernel, Scalar
+from .code import U32, Memory, Scalar, equal, select
+from .kernel import Index, Kernel
 from .program import Var
+from .scalars import convert
 
-# A position along one axis: a Python int where it is known, otherwise a UInt32 that is in range.
-Index: TypeAlias = tuple[Any, ...]
 Element: TypeAlias = Callable[[Index], Scalar]
 
 REGISTER_LIMIT = 32  # larger arrays are computed in loops and kept in memory
-TABLE_LIMIT = 65_535  # Dr.Jit stores a local array's length in 16 bits
 _ROUTE_LIMIT = 16
 _DEPTH_LIMIT = 150  # lazy arrays in a chain, each of which takes a few frames of Python's stack
-_PACKET = 4
 _FORWARD_LIMIT = 2  # writes after which a repeated read goes back to memory
 
 
@@ -37,10 +33,6 @@ def unravel(offset: Any, shape: Sequence[int]) -> Index:
         index.append(offset % length)
         offset = offset // length
     return (offset, *reversed(index)) if shape else ()
-
-
-def _key(index: Index) -> tuple[Any, ...]:
-    return tuple(i if isinstance(i, int) else (i.index,) for i in index)
 
 
 def _last_unknown(index: Index) -> int:
@@ -89,8 +81,8 @@ class Registers(Value):
         for target in itertools.product(*ranges):
             hit, offset = active, ravel(target, self.shape)
             for position, k in zip(index, target, strict=True):
-                hit = hit & (position == k)
-            self.items[offset] = dr.select(hit, value, self.items[offset])
+                hit = hit & equal(self.kernel.integer(position), k)
+            self.items[offset] = select(hit, value, self.items[offset])
 
 
 class Lazy(Value):
@@ -101,36 +93,21 @@ class Lazy(Value):
         self.element, self.reads = element, frozenset(reads)
 
     def at(self, index: Index) -> Scalar:
-        key = self, _key(index)
-        if key not in self.kernel.memo:  # as `remember` does, with fewer frames for a long chain
-            value = self.element(index)
-            self.kernel.memo[key] = value, index
-        return self.kernel.memo[key][0]
+        if (self, index) not in self.kernel.memo:
+            value = self.element(index)  # this may record a loop, and so start a new memo
+            self.kernel.memo[self, index] = value
+        return self.kernel.memo[self, index]
 
 
 class Shared(Value):
     """Row `row` of a read-only buffer on the device."""
 
-    def __init__(self, kernel: Kernel, like: Var | Value, buffer: Scalar, row: Any = 0) -> None:
+    def __init__(self, kernel: Kernel, like: Var | Value, buffer: Memory, row: Any = 0) -> None:
         super().__init__(kernel, like)
         self.buffer, self.row, self.reads = buffer, row, frozenset({(self, ())})
 
     def at(self, index: Index) -> Scalar:
-        split = _last_unknown(index)
-        block = math.prod(self.shape[split:])  # entries at known places beside this one
-        if block % _PACKET or (split == 0 and isinstance(self.row, int)):
-            offset = self.kernel.u32(self.row * self.size + ravel(index, self.shape))
-            return dr.gather(type(self.buffer), self.buffer, offset)
-        # Neighbours are usually wanted too, and a packet load costs about half of its gathers.
-        packet, place = divmod(ravel(index[split:], self.shape[split:]), _PACKET)
-
-        def load() -> Any:
-            blocks = self.row * (self.size // block) + ravel(index[:split], self.shape[:split])
-            number = self.kernel.u32(blocks * (block // _PACKET) + packet)
-            kind = self.kernel.packet_type(self.dtype)
-            return dr.gather(kind, self.buffer, number, shape=(_PACKET, dr.width(number)))
-
-        return self.kernel.remember((self, _key(index[:split]), packet), index, load)[place]
+        return convert(self.kernel.load(self.buffer, (self.row, *index), (1, *self.shape)), self.dtype)
 
 
 class Bytes(Shared):
@@ -146,27 +123,22 @@ class Bytes(Shared):
 
     def at(self, index: Index) -> Scalar:
         split = _last_unknown(index)
-        together = math.gcd(math.prod(self.shape[split:]), 4)  # neighbours that are sure to share a word
+        block = math.prod(self.shape[split:])  # entries at known places beside this one
+        together = math.gcd(block, 4)  # neighbours that are sure to share a word
         group, place = divmod(ravel(index[split:], self.shape[split:]), together)
-
-        def load() -> Scalar:
-            first = self.kernel.u32(self.row * self.size + ravel(index, self.shape) - place)
-            word = dr.gather(self.kernel.u32, self.buffer, first >> 2)
-            return word if together == 4 else word >> ((first & 3) << 3)
-
-        word = self.kernel.remember((self, _key(index[:split]), group), index, load)
-        return self.kernel.type(self.dtype)((word >> 8 * place) & 255)
+        blocks = self.row * (self.size // block) + ravel(index[:split], self.shape[:split])
+        first = self.kernel.integer(blocks * block + group * together)
+        word = self.kernel.load(self.buffer, (first >> 2,), (1,))
+        word = word if together == 4 else word >> ((first & 3) << 3)
+        return ((word >> 8 * place) & 255).to(self.dtype)
 
 
 class Table(Value):
     """A large array in the lane's own memory, updated in place."""
 
-    def __init__(self, kernel: Kernel, like: Var | Value) -> None:
+    def __init__(self, kernel: Kernel, like: Var | Value, kept: bool = False) -> None:
         super().__init__(kernel, like)
-        if self.size > TABLE_LIMIT:
-            raise Unsupported(f"a table of {self.size:,} entries a lane (the limit is {TABLE_LIMIT:,})")
-        # LLVM aborts on a local array of booleans that is carried through a loop.
-        self.local = kernel.allocate(np.dtype(np.uint32) if self.dtype == bool else self.dtype, self.size)
+        self.memory = kernel.allocate(stored_as(self.dtype), self.size, kept)
         self.reads = frozenset({(self, ())})
 
     @classmethod
@@ -176,43 +148,43 @@ class Table(Value):
         return table
 
     def fill(self, element: Element) -> None:
-        for_each(self.kernel, self.shape, lambda index: self.write(index, element(index), True), [self])
+        always = self.kernel.constant(True, bool)
+        for_each(self.kernel, self.shape, lambda index: self.write(index, element(index), always))
 
     def at(self, index: Index) -> Scalar:
         # A learner reads a row for its target, writes one entry, and reads the row again to act.
         # Patching the first read in registers saves going to memory twice.
         writes = self.kernel.memo.setdefault(self, [])
-        earlier = self.kernel.memo.get((self, _key(index)))
+        earlier = self.kernel.memo.get((self, index))
         if earlier is None or len(writes) - earlier[0] > _FORWARD_LIMIT:
-            offset = self.kernel.u32(ravel(index, self.shape))
-            stored = self.local.read(offset)
-            earlier = len(writes), offset, stored != 0 if self.dtype == bool else stored, index
-            self.kernel.memo[self, _key(index)] = earlier
-        seen, offset, value, _ = earlier
+            stored = self.kernel.load(self.memory, index, self.shape)
+            earlier = self.kernel.memo[self, index] = len(writes), convert(stored, self.dtype)
+        seen, value = earlier
         for target, written, active in writes[seen:]:
-            value = dr.select((offset == target) & active, written, value)
+            for here, there in zip(index, target, strict=True):
+                active &= equal(self.kernel.integer(here), there)
+            value = select(active, written, value)
         return value
 
     def write(self, index: Index, value: Scalar, active: Scalar) -> None:
-        offset = self.kernel.u32(ravel(index, self.shape))
-        self.local.write(
-            dr.select(value, self.kernel.u32(1), 0) if self.dtype == bool else value, offset, active
-        )
-        self.kernel.memo.setdefault(self, []).append((offset, value, active))
+        self.kernel.store(self.memory, index, self.shape, convert(value, self.memory.dtype), active)
+        self.kernel.memo.setdefault(self, []).append((index, value, active))
 
 
 class Sink(Table):
     """This lane's part of a write-only buffer on the device: the array's first `stride` entries."""
 
-    def __init__(self, kernel: Kernel, like: Var | Value, stride: int) -> None:
+    def __init__(self, kernel: Kernel, like: Var, buffer: Memory, stride: Scalar) -> None:
         Value.__init__(self, kernel, like)
-        self.local = None
-        self.buffer = dr.empty(kernel.type(self.dtype), kernel.lanes * stride)
-        self.start = kernel.lane * dr.opaque(kernel.u32, stride)
+        self.memory, self.start = buffer, kernel.lane * stride
 
     def write(self, index: Index, value: Scalar, active: Scalar) -> None:
-        # Unless told that writes never collide, Dr.Jit runs the whole kernel again for each.
-        dr.scatter(self.buffer, value, self.start + ravel(index, self.shape), active, dr.ReduceMode.Permute)
+        self.kernel.store(self.memory, (self.start, ravel(index, self.shape)), (1, 1), value, active)
+
+
+def stored_as(dtype: np.dtype) -> np.dtype:
+    """Neither back end keeps booleans in memory."""
+    return U32 if dtype.kind == "b" else dtype
 
 
 def fold(
@@ -220,7 +192,6 @@ def fold(
     shape: Sequence[int],
     step: Callable[[Index, list[Scalar]], list[Scalar]],
     state: list[Scalar],
-    written: Sequence[Table] = (),
     unrolled: int = REGISTER_LIMIT,
 ) -> list[Scalar]:
     """Passes `state` through `step` at every index of `shape` in order, unrolling only small shapes."""
@@ -231,21 +202,18 @@ def fold(
 
     def body(carried: list[Scalar]) -> list[Scalar]:
         position, *rest = carried
-        rest = fold(kernel, shape[1:], lambda index, s: step((position, *index), s), rest, written, 8)
+        rest = fold(kernel, shape[1:], lambda index, s: step((position, *index), s), rest, 8)
         return [position + 1, *rest]
 
-    start = [kernel.u32(0), *map(kernel.widen, state)]
-    return kernel.loop(start, written, lambda carried: carried[0] < shape[0], body)[1:]
+    return kernel.loop([kernel.integer(0), *state], lambda carried: carried[0] < shape[0], body)[1:]
 
 
-def for_each(
-    kernel: Kernel, shape: Sequence[int], act: Callable[[Index], None], written: Sequence[Table]
-) -> None:
+def for_each(kernel: Kernel, shape: Sequence[int], act: Callable[[Index], None]) -> None:
     def step(index: Index, state: list[Scalar]) -> list[Scalar]:
         act(index)
         return state
 
-    fold(kernel, shape, step, [], written)
+    fold(kernel, shape, step, [])
 
 
 def derive(

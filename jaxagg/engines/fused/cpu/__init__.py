@@ -1,0 +1,1 @@
+"""The CPU back end: scalar code becomes LLVM's vector code, through llvmlite."""

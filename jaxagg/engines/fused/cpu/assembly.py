@@ -1,0 +1,142 @@
+"""LLVM's assembly language, as text. llvmlite's own builder takes longer to write it than LLVM to compile."""
+
+import functools
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..code import BOOL, U32, U64
+
+
+class Type(NamedTuple):
+    dtype: np.dtype
+    width: int = 0  # of a vector
+
+    @functools.cache  # noqa: B019 (there are only a few dozen)
+    def __str__(self) -> str:
+        single = {"float32": "float", "float64": "double"}.get(self.dtype.name, Type(self.dtype).suffix)
+        return f"<{self.width} x {single}>" if self.width else single
+
+    @property
+    def suffix(self) -> str:
+        """As it appears in the name of an intrinsic."""
+        bits = 1 if self.dtype == BOOL else 8 * self.dtype.itemsize
+        return f"{f'v{self.width}' if self.width else ''}{'f' if self.dtype.kind == 'f' else 'i'}{bits}"
+
+
+class Value(NamedTuple):
+    type: Type
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.name}"
+
+
+def constant(numbers: Any, dtype: np.dtype, width: int = 0) -> Value:
+    """One number, or a vector of `width` from one number or that many."""
+    entries = np.asarray(numbers, dtype).ravel()
+    if dtype.kind == "f":  # a float of either size is written as the bits of a double
+        names = [f"0x{bits:016X}" for bits in entries.astype(float).view(U64).tolist()]
+    else:
+        names = [str(int(entry)) for entry in entries.tolist()]
+    if not width:
+        return Value(Type(dtype), *names)
+    single = str(Type(dtype))
+    listed = ", ".join(f"{single} {name}" for name in names * (width // len(names)))
+    return Value(Type(dtype, width), f"<{listed}>")
+
+
+class Assembly:
+    """The text of one function. An address is a uint64 until it is used.
+
+    Attributes:
+        label: The block that new lines go to.
+    """
+
+    def __init__(self) -> None:
+        self._numbers, self._declared = itertools.count(), dict[str, str]()
+        self._blocks: dict[str, list[str]] = {}
+        self._ends: dict[str, str] = {}
+        self.label = self.block()
+
+    def text(self, signature: str) -> str:
+        blocks = (
+            "\n".join([f"{label}:", *lines, self._ends[label]]) for label, lines in self._blocks.items()
+        )
+        return "\n".join([*self._declared.values(), f"define {signature} {{", *blocks, "}"])
+
+    def block(self) -> str:
+        label = f"b{next(self._numbers)}"
+        self._blocks[label] = []
+        return label
+
+    def end(self, instruction: str, then: str) -> None:
+        """Closes the current block with a jump or a return, and moves on to another."""
+        self._ends[self.label], self.label = instruction, then
+
+    def fresh(self, type: Type) -> Value:
+        return Value(type, f"%v{next(self._numbers)}")
+
+    def line(self, instruction: str) -> None:
+        self._blocks[self.label].append(instruction)
+
+    def emit(self, type: Type, instruction: str) -> Value:
+        value = self.fresh(type)
+        self.line(f"{value.name} = {instruction}")
+        return value
+
+    def phi(self, label: str, value: Value, sources: dict[str, Value]) -> None:
+        """Defines a `fresh` value at the top of a block, from the block that was run before."""
+        pairs = ", ".join(f"[{source.name}, %{before}]" for before, source in sources.items())
+        self._blocks[label].insert(0, f"{value.name} = phi {value.type} {pairs}")
+
+    def binary(self, instruction: str, a: Value, b: Value | int) -> Value:
+        second = b if isinstance(b, Value) else constant(b, *a.type)
+        result = Type(BOOL, a.type.width) if "cmp" in instruction else a.type
+        return self.emit(result, f"{instruction} {a}, {second.name}")
+
+    def convert(self, instruction: str, value: Value, type: Type) -> Value:
+        return self.emit(type, f"{instruction} {value} to {type}")
+
+    def select(self, test: Value, yes: Value, no: Value) -> Value:
+        return self.emit(yes.type, f"select {test}, {yes}, {no}")
+
+    def call(self, name: str, type: Type, *args: Value) -> Value:
+        self._declared[name] = f"declare {type} @{name}({', '.join(str(arg.type) for arg in args)})"
+        return self.emit(type, f"call {type} @{name}({', '.join(map(str, args))})")
+
+    def shuffle(self, first: Value, second: Value, picks: Sequence[int]) -> Value:
+        """Entries of two vectors, counted as if they were joined."""
+        result = Type(first.type.dtype, len(picks))
+        return self.emit(result, f"shufflevector {first}, {second}, {constant(picks, U32, len(picks))}")
+
+    def vector(self, entries: Iterable[Value], type: Type) -> Value:
+        vector = Value(type, "undef")
+        for position, entry in enumerate(entries):
+            vector = self.emit(type, f"insertelement {vector}, {entry}, i32 {position}")
+        return vector
+
+    def entry(self, vector: Value, position: int) -> Value:
+        return self.emit(Type(vector.type.dtype), f"extractelement {vector}, i32 {position}")
+
+    def broadcast(self, value: Value, width: int) -> Value:
+        first = self.vector([value], Type(value.type.dtype, width))
+        return self.shuffle(first, first, [0] * width)
+
+    def stack(self, size: int) -> Value:
+        """The address of some bytes that last until the function returns."""
+        pointer = self.emit(Type(U64), f"alloca i8, i32 {size}, align 64")
+        return self.emit(Type(U64), f"ptrtoint i8* {pointer.name} to i64")
+
+    def _pointer(self, address: Value, type: Type) -> str:
+        pointer = f"{type}*"
+        return f"{pointer} {self.emit(type, f'inttoptr {address} to {pointer}').name}"
+
+    def load(self, address: Value, type: Type, volatile: bool = False) -> Value:
+        pointer = self._pointer(address, type)
+        return self.emit(type, f"load {'volatile ' * volatile}{type}, {pointer}, align 4")
+
+    def store(self, address: Value, value: Value) -> None:
+        self.line(f"store {value}, {self._pointer(address, value.type)}, align 4")

@@ -1,0 +1,75 @@
+"""Loads and stores for a vector of lanes."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..code import U32, U64
+from .assembly import Assembly, Type, Value
+from .plan import Layout
+
+
+@dataclass
+class Place:
+    """Lane j's entry lies `offsets[j] + j × lane_step` entries after `address`. No `offsets` means zeros."""
+
+    dtype: np.dtype
+    layout: Layout
+    address: Value
+    offsets: Value | None
+
+    @property
+    def is_vector(self) -> bool:
+        return self.offsets is None and self.layout.lane_step == 1
+
+
+class Transfers:
+    """Lanes' addresses are followed one by one, which beats the processor's gathers and needs none."""
+
+    def __init__(self, code: Assembly, width: int) -> None:
+        self.code, self.width, self.spill = code, width, code.stack(4 * width)
+
+    def _addresses(self, place: Place, part: int = 0) -> Iterator[Value]:
+        code, size = self.code, place.dtype.itemsize
+        if place.offsets:  # loading them back takes less than extracting them; `volatile` makes LLVM do so
+            code.store(self.spill, place.offsets)
+        for lane in range(self.width):
+            address = place.address
+            if place.offsets:
+                offset = code.load(code.binary("add", self.spill, 4 * lane), Type(U32), volatile=True)
+                address = code.binary(
+                    "add", address, code.binary("mul", code.convert("zext", offset, Type(U64)), size)
+                )
+            yield code.binary(
+                "add", address, size * (lane * place.layout.lane_step + part * place.layout.entry_step)
+            )
+
+    def load(self, place: Place, parts: Sequence[int], count: int) -> dict[int, Value]:
+        """Some of `count` neighbouring entries."""
+        if len(parts) == 1 or place.layout.entry_step > 1:
+            return {part: self._gather(place, part) for part in parts}
+        code = self.code
+        rows = [code.load(address, Type(place.dtype, count)) for address in self._addresses(place)]
+        while len(rows) > 1:
+            both = range(2 * rows[0].type.width)
+            rows = [code.shuffle(a, b, both) for a, b in zip(rows[::2], rows[1::2], strict=True)]
+        while len(rows) < count:  # even entries apart from odd ones, until each row is a column
+            rows = [code.shuffle(row, row, range(odd, row.type.width, 2)) for odd in (0, 1) for row in rows]
+        return {part: rows[part] for part in parts}
+
+    def _gather(self, place: Place, part: int) -> Value:
+        code, vector = self.code, Type(place.dtype, self.width)
+        if place.is_vector:
+            return code.load(next(self._addresses(place, part)), vector)
+        return code.vector((code.load(a, Type(place.dtype)) for a in self._addresses(place, part)), vector)
+
+    def store(self, place: Place, vector: Value, mask: Value | None) -> None:
+        """No two lanes share an entry, so a lane that is masked off can write back what was there."""
+        if mask:
+            vector = self.code.select(mask, vector, self._gather(place, 0))
+        if place.is_vector:
+            self.code.store(place.address, vector)
+            return
+        for lane, address in enumerate(self._addresses(place)):
+            self.code.store(address, self.code.entry(vector, lane))
