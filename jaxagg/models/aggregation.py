@@ -48,8 +48,10 @@ class TableAggregation(Aggregation):
 
     def row(self, stage: Array, observation: Array) -> Array:
         if self.is_identity:
-            actions = self.cells.shape[-1]
-            return observation * actions + jnp.arange(actions, dtype=jnp.int32)
+            # A state that is seen to be in range lets the fused engine load its row in one piece.
+            _, states, actions = self.cells.shape
+            state = jnp.minimum(jnp.asarray(observation).astype(jnp.uint32), states - 1).astype(jnp.int32)
+            return state * actions + jnp.arange(actions, dtype=jnp.int32)
         return read(self.cells, stage, observation)
 
     def check(self, env: Environment) -> None:

@@ -8,6 +8,7 @@ from ..kernel import Kernel
 from .assembly import Assembly, Type, Value, constant
 from .instructions import operate
 from .plan import Layout, layouts, varying_scalars
+from .schedule import scheduled
 from .transfers import Place, Transfers
 
 _SHARED = Layout(1, 0, 0)
@@ -21,7 +22,7 @@ class Emitter:
         memories: In the order of its `addresses`. A table that is not kept serves each vector in turn.
     """
 
-    def __init__(self, kernel: Kernel, width: int) -> None:
+    def __init__(self, kernel: Kernel, width: int, permutes: bool) -> None:
         self.width, self.varying = width, varying_scalars(kernel) if width > 1 else set()
         self.layouts = layouts(kernel, self.varying, width)
         self.memories = list(dict.fromkeys(x.detail.memory for x in accesses(kernel.body, "load", "store")))
@@ -31,7 +32,7 @@ class Emitter:
         self.values: dict[Scalar, tuple[Value, str]] = {}  # with the block that defines each
         self.spread: dict[Scalar, Value] = {}
         code = self.code = Assembly()
-        self.transfers, self.vector = Transfers(code, width), code.fresh(Type(U32))
+        self.transfers, self.vector = Transfers(code, width, permutes), code.fresh(Type(U32))
         entry, each, done = code.label, code.block(), code.block()
         code.end(f"br label %{each}", each)
         self.bases = {m: self._base(number, m, m in kernel.kept) for number, m in enumerate(self.memories)}
@@ -74,7 +75,7 @@ class Emitter:
 
     def _block(self, block: Block, mask: Value | None) -> None:
         """`mask` says which lanes are running, unless all are. The others compute, but store nothing."""
-        for statement in block:
+        for statement in scheduled(block, self.varying):
             if isinstance(statement, Repeat):
                 self._loop(statement, mask)
             elif statement.op == "load":
@@ -96,15 +97,17 @@ class Emitter:
     def _place(self, access: Scalar) -> Place:
         code, memory = self.code, access.detail.memory
         layout, size, offsets = self.layouts.get(memory, _SHARED), memory.dtype.itemsize, []
+        reach = 0.0
         address = code.binary("add", self.bases[memory], access.detail.start * layout.entry_step * size)
         for position, stride in zip(positions(access), access.detail.strides, strict=True):
             value, step = self._get(position, False), stride * layout.entry_step
             if position in self.varying:
                 offsets.append(code.binary("mul", value, step))
+                reach += position.most * step
             else:
                 address = self._moved(address, value, step * size)
         total = functools.reduce(functools.partial(code.binary, "add"), offsets) if offsets else None
-        return Place(memory.dtype, layout, address, total)
+        return Place(memory.dtype, layout, address, total, reach)
 
     def _load(self, load: Scalar) -> None:
         code, place, numbers = self.code, self._place(load), [part.detail for part in self.parts[load]]

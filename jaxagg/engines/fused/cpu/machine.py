@@ -1,9 +1,10 @@
 """Compiles a kernel for this processor, and runs it on every core."""
 
+import contextlib
 import ctypes
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import llvmlite.binding as llvm
@@ -65,9 +66,22 @@ def _flushing_subnormals() -> str:
     )
 
 
+@contextlib.contextmanager
+def _order_kept() -> Iterator[None]:
+    """Turns off LLVM's scheduler, which would undo ours. The option is global, and Numba may want it on."""
+    with contextlib.ExitStack() as stack:
+        if llvm.llvm_version_info >= (15,):  # before that, an option could be set only once
+            llvm.set_option("", "-enable-misched=false")
+            stack.callback(llvm.set_option, "", "-enable-misched=true")
+        yield
+
+
 class Compiled:
     def __init__(self, kernel: Kernel, width: int) -> None:
-        emitter, flags = Emitter(kernel, width), features().flatten()
+        emitter, flags = (
+            Emitter(kernel, width, width == 16 and features().get("avx512f", False)),
+            features().flatten(),
+        )
         self.width, self.kept, self.layouts, self.memories = (
             width,
             kernel.kept,
@@ -79,7 +93,8 @@ class Compiled:
         module = llvm.parse_assembly(emitter.text + _flushing_subnormals())
         module.verify()
         self._code = llvm.create_mcjit_compiler(module, machine)
-        self._code.finalize_object()
+        with _order_kept():
+            self._code.finalize_object()
         self.run = _SIGNATURE(self._code.get_function_address("enter"))
 
 

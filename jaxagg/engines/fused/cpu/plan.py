@@ -1,5 +1,6 @@
 """Which scalars differ between the lanes of a vector, and how the lanes' tables lie in memory."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
@@ -54,16 +55,16 @@ def layouts(kernel: Kernel, varying: set[Scalar], width: int) -> dict[Memory, La
 
     In a table that is only ever filled or looked up, each lane's entries are adjacent and share cache lines.
     """
-    looked_up, swept = set(), set()
+    looked_up, swept = Counter[Memory](), Counter[Memory]()  # how deep in loops, counted from 1
     for access in accesses(kernel.body, "load", "store"):
         if varying.intersection(positions(access)):
-            looked_up.add(access.detail.memory)
+            looked_up |= Counter({access.detail.memory: access.depth + 1})
         elif access.op == "load" or access.args[0] in varying:
-            swept.add(access.detail.memory)
+            swept |= Counter({access.detail.memory: access.depth + 1})
 
     def layout(table: Memory) -> Layout:
         size, line = table.size or 0, CACHE_LINE // table.dtype.itemsize
-        if table in swept or table not in looked_up:
+        if swept[table] >= looked_up[table]:
             return Layout(width, 1, width * size)
         step = (-(-size // line) | 1) * line  # an odd number of lines, or the lanes would share a cache set
         return Layout(1, step, width * step)

@@ -9,6 +9,9 @@ from ..code import U32, U64
 from .assembly import Assembly, Type, Value
 from .plan import Layout
 
+_REGISTER = 64  # bytes, with AVX-512
+_PERMUTED_BYTES = 8 * _REGISTER
+
 
 @dataclass
 class Place:
@@ -18,6 +21,7 @@ class Place:
     layout: Layout
     address: Value
     offsets: Value | None
+    reach: float  # no offset is greater
 
     @property
     def is_vector(self) -> bool:
@@ -27,7 +31,8 @@ class Place:
 class Transfers:
     """Lanes' addresses are followed one by one, which beats the processor's gathers and needs none."""
 
-    def __init__(self, code: Assembly, width: int) -> None:
+    def __init__(self, code: Assembly, width: int, permutes: bool) -> None:
+        self.permutes = permutes
         self.code, self.width, self.spill = code, width, code.stack(4 * width)
 
     def _addresses(self, place: Place, part: int = 0) -> Iterator[Value]:
@@ -47,16 +52,43 @@ class Transfers:
 
     def load(self, place: Place, parts: Sequence[int], count: int) -> dict[int, Value]:
         """Some of `count` neighbouring entries."""
+        is_small = (place.reach + 1) * place.dtype.itemsize <= _PERMUTED_BYTES
+        if self.permutes and is_small and place.layout.lane_step == 0 and place.offsets:
+            return {part: self._permute(place, place.offsets, part) for part in parts}
         if len(parts) == 1 or place.layout.entry_step > 1:
             return {part: self._gather(place, part) for part in parts}
         code = self.code
-        rows = [code.load(address, Type(place.dtype, count)) for address in self._addresses(place)]
-        while len(rows) > 1:
-            both = range(2 * rows[0].type.width)
-            rows = [code.shuffle(a, b, both) for a, b in zip(rows[::2], rows[1::2], strict=True)]
+        rows = [self._joined([code.load(a, Type(place.dtype, count)) for a in self._addresses(place)])]
         while len(rows) < count:  # even entries apart from odd ones, until each row is a column
             rows = [code.shuffle(row, row, range(odd, row.type.width, 2)) for odd in (0, 1) for row in rows]
         return {part: rows[part] for part in parts}
+
+    def _permute(self, place: Place, offsets: Value, part: int) -> Value:
+        """Loads all that the lanes could want of a shared table, and picks from it in registers."""
+        code, size = self.code, place.dtype.itemsize
+        count = _REGISTER // size
+        register = Type(np.dtype(f"u{size}"), count)
+        name = f"llvm.x86.avx512.vpermi2var.{'d' if size == 4 else 'q'}.512"
+        pieces = []
+        for first in range(0, self.width, count):
+            index = code.shuffle(offsets, offsets, range(first, first + count))
+            index = code.convert("zext", index, register) if size == 8 else index
+            for start in range(0, int(place.reach) + 1, 2 * count):
+                low, high = (
+                    code.load(code.binary("add", place.address, size * (part + start + k)), register)
+                    for k in (0, count)
+                )
+                picked = code.call(name, register, low, index, high)
+                if start:
+                    picked = code.select(code.binary("icmp uge", index, start), picked, pieces.pop())
+                pieces.append(picked)
+        return code.convert("bitcast", self._joined(pieces), Type(place.dtype, self.width))
+
+    def _joined(self, pieces: list[Value]) -> Value:
+        while len(pieces) > 1:
+            both = range(2 * pieces[0].type.width)
+            pieces = [self.code.shuffle(a, b, both) for a, b in zip(pieces[::2], pieces[1::2], strict=True)]
+        return pieces[0]
 
     def _gather(self, place: Place, part: int) -> Value:
         code, vector = self.code, Type(place.dtype, self.width)
