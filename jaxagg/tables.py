@@ -4,6 +4,7 @@
 out-of-range indices, and accept NumPy tables.
 """
 
+import functools
 from collections.abc import Callable
 
 import jax
@@ -13,6 +14,7 @@ from jax import lax
 from .pytree import Array
 
 _IN_RANGE = lax.GatherScatterMode.PROMISE_IN_BOUNDS
+_SHORT = 8
 
 
 def _coordinates(index: tuple[Array, ...]) -> Array:
@@ -45,12 +47,19 @@ def write(table: Array, index: tuple[Array, ...], value: Array) -> Array:
 
 def pick(row: Array, index: Array) -> Array:
     """`row[index]` for a short row, by comparisons, which vectorise across lanes where a load cannot."""
-    if len(row) > 8:
+    if len(row) > _SHORT:
         return read(row, index)
     value = row[0]
     for position in range(1, len(row)):
         value = jnp.where(index == position, row[position], value)
     return value
+
+
+def expected(probabilities: Array, values: Array) -> Array:
+    """The sum of products over the last axis. XLA fuses a few terms with their neighbours, but no `sum`."""
+    if (count := probabilities.shape[-1]) > _SHORT or probabilities.size > 2 * _SHORT**2:
+        return (probabilities * values).sum(-1)
+    return functools.reduce(jnp.add, (probabilities[..., k] * values[..., k] for k in range(count)))
 
 
 def for_every_state(function: Callable[[Array, Array], Array], stages: int, states: int) -> Array:

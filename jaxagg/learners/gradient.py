@@ -149,7 +149,7 @@ class SemiGradientQ(Learner):
 
     def _values(self, weights: Array, observation: Array, stage: Array) -> Array:
         actions = map(jnp.int32, range(self.task.num_actions))
-        return jnp.stack([(weights * self._vector(stage, observation, a)).sum() for a in actions])
+        return (weights * jnp.stack([self._vector(stage, observation, a) for a in actions])).sum(-1)
 
     @property
     def _optimizer(self) -> Optimizer:

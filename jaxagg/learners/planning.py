@@ -35,11 +35,6 @@ def added(table: Array, index: tuple[Array, ...], amount: Array) -> Array:
     return write(table, index, read(table, *index) + amount)
 
 
-def expected(probabilities: Array, values: Array) -> Array:
-    """The sum over the last axis, as a product that XLA fuses with its neighbours, unlike a small `@`."""
-    return (probabilities * values).sum(-1)
-
-
 class Experience(NamedTuple):
     """The first axis of `moves` and `earned` is the stage, or has length 1 if all stages are pooled."""
 

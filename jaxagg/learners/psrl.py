@@ -10,9 +10,9 @@ from jax import lax
 from .. import checks
 from ..pytree import Array
 from ..rng import Rng
-from ..tables import read
+from ..tables import expected, read
 from .base import Transition
-from .planning import MAX_PLANNER_ENTRIES, Experience, Planner, added, expected
+from .planning import MAX_PLANNER_ENTRIES, Experience, Planner, added
 
 # A variate's first stream is below this, and its later draws are this far apart.
 _STRIDE = np.uint32(4 * MAX_PLANNER_ENTRIES)

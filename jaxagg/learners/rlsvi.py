@@ -10,9 +10,9 @@ from jax import lax
 
 from ..pytree import Array
 from ..rng import Rng
-from ..tables import read
+from ..tables import expected, read
 from .base import checked_bonus_options
-from .planning import Experience, Planner, expected
+from .planning import Experience, Planner
 
 
 class RLSVI(Planner):

@@ -9,10 +9,10 @@ from jax import lax
 
 from ..pytree import Array
 from ..rng import Rng
-from ..tables import read
+from ..tables import expected, read
 from .base import checked_bonus_options, oversized_bonus
 from .cells import Piece, check_piece
-from .planning import Experience, Planner, expected
+from .planning import Experience, Planner
 
 
 class UCBVI(Planner):

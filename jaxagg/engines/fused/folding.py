@@ -62,7 +62,7 @@ def _with_constant(op: str, x: Scalar, number: Any) -> Scalar | None:
     if op == "lt" and is_zero and (x.kind == "u" or x.most < math.inf):
         return x.kernel.constant(False, bool)
     if op in ("lt", "le") and _INTEGER_OPS[op](x.most, int(number)):
-        return x.kernel.constant(True, bool)
+        return x.kernel.true
     return None
 
 

@@ -89,7 +89,7 @@ def _stack(kernel: Kernel, op: Op, *parts: Value) -> Element:
 
 def _placed(x: Value, index: Index, starts: Sequence[int], steps: Sequence[int], otherwise: Scalar) -> Scalar:
     """The entry at `index` of an array in which `x` lies from `starts`, `steps` apart."""
-    inside, source = x.kernel.constant(True, bool), list[Any]()
+    inside, source = x.kernel.true, list[Any]()
     for i, start, step, length in zip(index, starts, steps, x.shape, strict=True):
         if isinstance(i, int):
             if i not in range(start, start + step * length, step):
@@ -148,7 +148,7 @@ class _Windows:
         kernel, rank = self.starts.kernel, len(self.operand.shape)
         batch = tuple(i for axis, i in enumerate(index) if axis not in self.window_axes)
         kept = [axis for axis in range(rank) if axis not in self.dropped_axes and axis not in self.batching]
-        target, window, inside = [0] * rank, [1] * rank, kernel.constant(True, bool)
+        target, window, inside = [0] * rank, [1] * rank, kernel.true
         for axis, window_axis in zip(kept, self.window_axes, strict=True):
             target[axis], window[axis] = index[window_axis], shape[window_axis]
         for axis, batch_axis in self.batching.items():
@@ -206,9 +206,8 @@ def changes(kernel: Kernel, op: Op, *operands: Value) -> tuple[Value, Callable[[
     """For a scatter or slice update: its new entries, and a function that puts one of them into a target."""
     if op.name == "dynamic_update_slice":
         new, corner = operands[0], _corner(operands[1:], op.inputs[0].shape, operands[0].shape)
-        always = kernel.constant(True, bool)
         return new, lambda target, index: target.write(
-            tuple(map(operator.add, corner, index)), new.at(index), always
+            tuple(map(operator.add, corner, index)), new.at(index), kernel.true
         )
     windows, new, combiner = _windows(op, operands[0]), operands[1], op.params["update_jaxpr"]
     if combiner and combiner not in scalars.RULES:

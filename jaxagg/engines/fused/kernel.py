@@ -4,7 +4,7 @@ import contextlib
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from .code import BOOL, U32, Access, Block, Memory, Repeat, Scalar, accesses, eq
 
 # A position along each axis: a Python int where it is known, otherwise a uint32 that is in range.
 Index: TypeAlias = tuple[Any, ...]
+Made = TypeVar("Made")
 _PACKET = 4  # neighbouring entries that are loaded together
 
 
@@ -32,9 +33,9 @@ class Kernel:
         self.kept: list[Memory] = []
         self.memo: dict[Any, Any] = {}
         self._open = [self.body]  # the blocks around the code being recorded, outermost first
-        self._made: dict[Any, tuple[Scalar, Block]] = {}
+        self._made: dict[Any, tuple[Any, Block | None]] = {}
         self._branch_depth = 0
-        self.lane = self.make("lane", U32, ())
+        self.lane, self.true = self.make("lane", U32, ()), self.constant(True, BOOL)
 
     def constant(self, value: Any, dtype: Any) -> Scalar:
         number = np.dtype(dtype).type(value)
@@ -50,14 +51,17 @@ class Kernel:
         """An operation that depends on nothing but its arguments, and is safe to do whatever they are."""
         if (simpler := folding.simplified(op, dtype, args)) is not None:
             return simpler
-        key = op, dtype, args, detail
-        scalar, home = self._made.get(key, (None, None))
-        if scalar is None or not any(block is home for block in self._open):
-            scalar = self._append(
-                op, dtype, args, detail, max([self._branch_depth, *(x.depth for x in args)])
-            )
-            self._made[key] = scalar, self._open[scalar.depth]
-        return scalar
+        return self._once(
+            (op, dtype, detail), args, lambda depth: self._append(op, dtype, args, detail, depth)
+        )
+
+    def _once(self, name: Any, args: tuple[Scalar, ...], record: Callable[[int], Made]) -> Made:
+        """What `record(depth)` gives, at the least depth at which its arguments exist."""
+        made, home = self._made.get((name, args), (None, None))
+        if not any(block is home for block in self._open):
+            depth = max([self._branch_depth, *(x.depth for x in args)])
+            made, _ = self._made[name, args] = record(depth), self._open[depth]
+        return made
 
     def _append(self, op: str, dtype: np.dtype, args: tuple[Scalar, ...], detail: Any, depth: int) -> Scalar:
         scalar = Scalar(self, op, dtype, args, detail, depth, folding.greatest(op, dtype, args, detail))
@@ -83,6 +87,18 @@ class Kernel:
         else:
             self._append("allocate", dtype, (), table, self._depth)
         return table
+
+    def tabulated(self, entries: tuple[Scalar, ...]) -> Memory:
+        """A table of these scalars, which must not be written again."""
+
+        def record(depth: int) -> Memory:
+            self.tables.append(table := Memory(entries[0].dtype, len(entries)))
+            self._append("allocate", table.dtype, (), table, depth)
+            for number, entry in enumerate(entries):
+                self._append("store", table.dtype, (entry, self.true), Access(table, (), number), depth)
+            return table
+
+        return self._once("table", entries, record)
 
     def load(self, memory: Memory, index: Index, shape: Sequence[int]) -> Scalar:
         """An entry. Its neighbours are usually wanted too, so it is read as part of an aligned packet."""

@@ -13,8 +13,10 @@ from .code import Scalar, select
 from .elementary import is_nan
 from .kernel import Index, Kernel
 from .program import Op
-from .values import REGISTER_LIMIT, Element, Registers, Table, Value, fold, for_each
+from .values import REGISTER_LIMIT, UNROLLED_IN_LOOP, Element, Registers, Table, Value, fold, for_each
 
+_UNROLLED_TERMS = 256
+_TOGETHER = 8  # long sums that share one loop, and so what they read
 _JOINS: dict[str, Callable[[Scalar, Scalar], Scalar]] = {
     "sum": operator.add,
     "prod": operator.mul,
@@ -33,38 +35,51 @@ def _neutral(kernel: Kernel, join: str, dtype: np.dtype) -> Scalar:
     return kernel.constant(~dtype.type(0) if join in ("and", "min") else join == "prod", dtype)
 
 
-def _join_all(kernel: Kernel, join: str, dtype: np.dtype, shape: Sequence[int], term: Element) -> Scalar:
-    if 0 < math.prod(shape) <= REGISTER_LIMIT:  # no neutral element, which would cost an operation
-        return functools.reduce(_JOINS[join], map(term, np.ndindex(*shape)))
-    start = [_neutral(kernel, join, dtype)]
-    return fold(kernel, shape, lambda index, total: [_JOINS[join](total[0], term(index))], start)[0]
-
-
 def _merged(rank: int, fixed: dict[int, Any], rest: Index) -> Index:
     """An index with `fixed` positions along some axes, and `rest` along the others."""
     others = iter(rest)
     return tuple(fixed[axis] if axis in fixed else next(others) for axis in range(rank))
 
 
-def _stored(kernel: Kernel, op: Op, element: Element) -> Value:
-    """Each entry is a whole loop, so it is computed once, however often it is read."""
-    if op.outputs[0].size <= REGISTER_LIMIT:
-        return Registers.of(kernel, op.outputs[0], element)
-    table = Table(kernel, op.outputs[0])
-    table.fill(element)
+def _stored(kernel: Kernel, op: Op, element: Element, terms: int = 1) -> Value:
+    """Each entry takes many `terms` or a whole loop, so it is computed once, however often it is read."""
+    (output,) = op.outputs
+    if output.size <= REGISTER_LIMIT and output.size * terms <= _UNROLLED_TERMS:
+        return Registers.of(kernel, output, element)
+    table = Table(kernel, output)
+    table.fill(element, UNROLLED_IN_LOOP)
     return table
+
+
+def _joined(
+    kernel: Kernel, op: Op, join: str, lengths: Sequence[int], term: Callable[[Index, Index], Scalar]
+) -> Value:
+    """Each entry of the result joins `term(its index, inner)` over every `inner` index within `lengths`."""
+    (output,), combine = op.outputs, _JOINS[join]
+
+    def totals(indices: list[Index]) -> list[Scalar]:
+        def step(inner: Index, sums: list[Scalar]) -> list[Scalar]:
+            return [combine(total, term(index, inner)) for total, index in zip(sums, indices, strict=True)]
+
+        return fold(kernel, lengths, step, [_neutral(kernel, join, output.dtype)] * len(indices))
+
+    def unrolled(index: Index) -> Scalar:  # with no neutral element, which would cost an operation
+        return functools.reduce(combine, (term(index, inner) for inner in np.ndindex(*lengths)))
+
+    if 0 < math.prod(lengths) <= REGISTER_LIMIT:
+        return _stored(kernel, op, unrolled, math.prod(lengths))
+    if output.size <= _TOGETHER:
+        return Registers(kernel, output, totals(list(np.ndindex(output.shape))))
+    return _stored(kernel, op, lambda index: totals([index])[0])
 
 
 def _reduce(kernel: Kernel, op: Op, x: Value) -> Value:
     axes, join = sorted(op.params["axes"]), op.name.removeprefix("reduce_")
 
-    def element(index: Index) -> Scalar:
-        def term(inner: Index) -> Scalar:
-            return x.at(_merged(len(x.shape), dict(zip(axes, inner, strict=True)), index))
+    def term(index: Index, inner: Index) -> Scalar:
+        return x.at(_merged(len(x.shape), dict(zip(axes, inner, strict=True)), index))
 
-        return _join_all(kernel, join, x.dtype, [x.shape[axis] for axis in axes], term)
-
-    return _stored(kernel, op, element)
+    return _joined(kernel, op, join, [x.shape[axis] for axis in axes], term)
 
 
 def _arg_extreme(kernel: Kernel, op: Op, x: Value) -> Value:
@@ -90,16 +105,13 @@ def _dot(kernel: Kernel, op: Op, *sides: Value) -> Value:
     split = len(sides[0].shape) - len(summed[0])
     multiply, join = (operator.and_, "or") if dtype.kind == "b" else (operator.mul, "sum")
 
-    def element(index: Index) -> Scalar:
-        def factor(side: int, inner: Index) -> Scalar:
-            x, free = sides[side], (index[shared:split], index[split:])[side]
-            fixed = dict(zip((*summed[side], *batched[side]), (*inner, *index[:shared]), strict=True))
-            return scalars.convert(x.at(_merged(len(x.shape), fixed, free)), dtype)
+    def factor(side: int, index: Index, inner: Index) -> Scalar:
+        x, free = sides[side], (index[shared:split], index[split:])[side]
+        fixed = dict(zip((*summed[side], *batched[side]), (*inner, *index[:shared]), strict=True))
+        return scalars.convert(x.at(_merged(len(x.shape), fixed, free)), dtype)
 
-        lengths = [sides[0].shape[axis] for axis in summed[0]]
-        return _join_all(kernel, join, dtype, lengths, lambda i: multiply(factor(0, i), factor(1, i)))
-
-    return _stored(kernel, op, element)
+    lengths = [sides[0].shape[axis] for axis in summed[0]]
+    return _joined(kernel, op, join, lengths, lambda *where: multiply(factor(0, *where), factor(1, *where)))
 
 
 def _cumulative(kernel: Kernel, op: Op, x: Value) -> Value:
@@ -111,7 +123,7 @@ def _cumulative(kernel: Kernel, op: Op, x: Value) -> Value:
             position = x.shape[axis] - 1 - inner[0] if op.params["reverse"] else inner[0]
             index = _merged(len(x.shape), {axis: position}, others)
             total = _JOINS[join](state[0], x.at(index))
-            result.write(index, total, kernel.constant(True, bool))
+            result.write(index, total, kernel.true)
             return [total]
 
         fold(kernel, [x.shape[axis]], step, [_neutral(kernel, join, x.dtype)])

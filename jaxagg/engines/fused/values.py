@@ -15,6 +15,8 @@ from .scalars import convert
 Element: TypeAlias = Callable[[Index], Scalar]
 
 REGISTER_LIMIT = 32  # larger arrays are computed in loops and kept in memory
+UNROLLED_IN_LOOP = 8
+_COMPARED = 8  # an entry is picked from more registers than this through memory
 _ROUTE_LIMIT = 16
 _DEPTH_LIMIT = 150  # lazy arrays in a chain, each of which takes a few frames of Python's stack
 _FORWARD_LIMIT = 2  # writes after which a repeated read goes back to memory
@@ -70,6 +72,9 @@ class Registers(Value):
         return cls(kernel, like, map(element, np.ndindex(like.shape)))
 
     def at(self, index: Index) -> Scalar:
+        if math.prod(n for i, n in zip(index, self.shape, strict=True) if isinstance(i, Scalar)) > _COMPARED:
+            table = self.kernel.tabulated(tuple(convert(x, stored_as(self.dtype)) for x in self.items))
+            return convert(self.kernel.load(table, index, self.shape), self.dtype)
         for axis, position in enumerate(index):
             if not isinstance(position, int):
                 options = (self.at((*index[:axis], k, *index[axis + 1 :])) for k in range(self.shape[axis]))
@@ -147,9 +152,13 @@ class Table(Value):
         table.fill(value.at)
         return table
 
-    def fill(self, element: Element) -> None:
-        always = self.kernel.constant(True, bool)
-        for_each(self.kernel, self.shape, lambda index: self.write(index, element(index), always))
+    def fill(self, element: Element, unrolled: int = REGISTER_LIMIT) -> None:
+        for_each(
+            self.kernel,
+            self.shape,
+            lambda index: self.write(index, element(index), self.kernel.true),
+            unrolled,
+        )
 
     def at(self, index: Index) -> Scalar:
         # A learner reads a row for its target, writes one entry, and reads the row again to act.
@@ -202,18 +211,20 @@ def fold(
 
     def body(carried: list[Scalar]) -> list[Scalar]:
         position, *rest = carried
-        rest = fold(kernel, shape[1:], lambda index, s: step((position, *index), s), rest, 8)
+        rest = fold(kernel, shape[1:], lambda index, s: step((position, *index), s), rest, UNROLLED_IN_LOOP)
         return [position + 1, *rest]
 
     return kernel.loop([kernel.integer(0), *state], lambda carried: carried[0] < shape[0], body)[1:]
 
 
-def for_each(kernel: Kernel, shape: Sequence[int], act: Callable[[Index], None]) -> None:
+def for_each(
+    kernel: Kernel, shape: Sequence[int], act: Callable[[Index], None], unrolled: int = REGISTER_LIMIT
+) -> None:
     def step(index: Index, state: list[Scalar]) -> list[Scalar]:
         act(index)
         return state
 
-    fold(kernel, shape, step, [])
+    fold(kernel, shape, step, [], unrolled)
 
 
 def derive(

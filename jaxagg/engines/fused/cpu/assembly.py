@@ -76,6 +76,10 @@ class Assembly:
         """Closes the current block with a jump or a return, and moves on to another."""
         self._ends[self.label], self.label = instruction, then
 
+    @property
+    def block_length(self) -> int:
+        return len(self._blocks[self.label])
+
     def fresh(self, type: Type) -> Value:
         return Value(type, f"%v{next(self._numbers)}")
 

@@ -12,6 +12,12 @@ from .schedule import scheduled
 from .transfers import Place, Transfers
 
 _SHARED = Layout(1, 0, 0)
+_ADDRESSES, _FIRST, _END = (
+    Value(Type(U64), "%addresses"),
+    Value(Type(U32), "%first"),
+    Value(Type(U32), "%end"),
+)
+_BLOCK_LINES = 2000  # LLVM's time grows faster than the square of a block's length
 
 
 class Emitter:
@@ -33,21 +39,19 @@ class Emitter:
         self.spread: dict[Scalar, Value] = {}
         code = self.code = Assembly()
         self.transfers, self.vector = Transfers(code, width, permutes), code.fresh(Type(U32))
-        entry, each, done = code.label, code.block(), code.block()
+        entry, each, self.done = code.label, code.block(), code.block()
         code.end(f"br label %{each}", each)
         self.bases = {m: self._base(number, m, m in kernel.kept) for number, m in enumerate(self.memories)}
         self._block(kernel.body, None)
         following = code.binary("add", self.vector, 1)
-        code.phi(each, self.vector, {entry: Value(Type(U32), "%first"), code.label: following})
-        more = code.binary("icmp ult", following, Value(Type(U32), "%end"))
-        code.end(f"br {more}, label %{each}, label %{done}", done)
-        code.end("ret void", done)
-        self.text = code.text("void @run(i64 %addresses, i32 %first, i32 %end)")
+        code.phi(each, self.vector, {entry: _FIRST, code.label: following})
+        more = code.binary("icmp ult", following, _END)
+        code.end(f"br {more}, label %{each}, label %{self.done}", self.done)
+        code.end("ret void", self.done)
+        self.text = code.text(f"void @run({_ADDRESSES}, {_FIRST}, {_END})")
 
     def _base(self, number: int, memory: Memory, kept: bool) -> Value:
-        address = self.code.load(
-            self.code.binary("add", Value(Type(U64), "%addresses"), 8 * number), Type(U64)
-        )
+        address = self.code.load(self.code.binary("add", _ADDRESSES, 8 * number), Type(U64))
         return (
             self._moved(address, self.vector, self.layouts[memory].span * memory.dtype.itemsize)
             if kept
@@ -76,6 +80,8 @@ class Emitter:
     def _block(self, block: Block, mask: Value | None) -> None:
         """`mask` says which lanes are running, unless all are. The others compute, but store nothing."""
         for statement in scheduled(block, self.varying):
+            if self.code.block_length > _BLOCK_LINES:
+                self._next_block()
             if isinstance(statement, Repeat):
                 self._loop(statement, mask)
             elif statement.op == "load":
@@ -87,6 +93,11 @@ class Emitter:
             elif statement.op not in ("constant", "part", "allocate"):
                 args = [self._get(x, statement in self.varying) for x in statement.args]
                 self._define(statement, operate(self.code, statement, args))
+
+    def _next_block(self) -> None:
+        """LLVM would merge blocks that a plain jump joins, so this one pretends that it might return."""
+        always, following = self.code.binary("icmp ult", _FIRST, _END), self.code.block()
+        self.code.end(f"br {always}, label %{following}, label %{self.done}", following)
 
     def _lane(self) -> Value:
         if self.width == 1:
@@ -122,7 +133,7 @@ class Emitter:
     def _store(self, store: Scalar, mask: Value | None) -> None:
         code, place = self.code, self._place(store)
         value, active = (self._get(x, self.width > 1) for x in store.args[:2])
-        if not (store.args[1].is_constant and store.args[1].detail):
+        if store.args[1] is not store.kernel.true:
             mask = code.binary("and", mask, active) if mask else active
         if self.width > 1:
             self.transfers.store(place, value, mask)

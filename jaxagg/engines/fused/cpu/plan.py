@@ -1,5 +1,6 @@
 """Which scalars differ between the lanes of a vector, and how the lanes' tables lie in memory."""
 
+import sys
 from collections import Counter
 from dataclasses import dataclass
 
@@ -59,8 +60,10 @@ def layouts(kernel: Kernel, varying: set[Scalar], width: int) -> dict[Memory, La
     for access in accesses(kernel.body, "load", "store"):
         if varying.intersection(positions(access)):
             looked_up |= Counter({access.detail.memory: access.depth + 1})
-        elif access.op == "load" or access.args[0] in varying:
+        elif access.op == "load":
             swept |= Counter({access.detail.memory: access.depth + 1})
+        elif access.args[0] in varying:
+            swept[access.detail.memory] = sys.maxsize
 
     def layout(table: Memory) -> Layout:
         size, line = table.size or 0, CACHE_LINE // table.dtype.itemsize

@@ -69,9 +69,7 @@ def _with_copies(kernel: Kernel, homes: dict[Memory, Memory], ends: dict[Memory,
 def _copy(kernel: Kernel, source: Memory, target: Memory, size: int) -> None:
     def turn(carries: list[Any]) -> list[Any]:
         there, here = ((kernel.lane if memory.size is None else 0, *carries) for memory in (source, target))
-        kernel.store(
-            target, here, (1, size), kernel.load(source, there, (1, size)), kernel.constant(True, bool)
-        )
+        kernel.store(target, here, (1, size), kernel.load(source, there, (1, size)), kernel.true)
         return [carries[0] + 1]
 
     kernel.loop([kernel.integer(0)], lambda carries: carries[0] < size, turn)
