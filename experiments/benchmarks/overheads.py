@@ -104,14 +104,16 @@ def theory() -> Figures:
 
 
 def tables() -> Figures:
-    """Whether a step on the scan engine takes longer with a larger table."""
-    for states in (10, 1000, 30_000):
+    """Whether a step on the scan engine takes longer with a larger table, or only when it visits more of it."""
+    for states, visited in ((10, 10), (1000, 10), (30_000, 10), (1000, 1000), (30_000, 30_000)):
         env = ja.envs.random_mdp(states, 4, horizon=5)
+        env = env.replace(successors=env.successors % visited, start=0)
         run = functools.partial(ja.run, env, LEARNER, seeds=64, engine="scan", save_at=1)
-        extra = best(functools.partial(run, episodes=42_000), 2) - best(
-            functools.partial(run, episodes=2000), 2
+        long, short = (best(functools.partial(run, episodes=episodes), 2) for episodes in (202_000, 2000))
+        yield (
+            f"a step on scan with a table of {20 * states:,} entries and {visited:,} reachable states, ns",
+            (long - short) / (64 * 200_000 * 5) * 1e9,
         )
-        yield f"a step on scan with a table of {20 * states:,} entries, ns", extra / (64 * 40_000 * 5) * 1e9
 
 
 if __name__ == "__main__":

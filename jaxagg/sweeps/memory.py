@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import psutil
 
+from ..engines import cores
 from ..results.dataset import QUANTILES
 from .groups import Group
 
@@ -64,9 +65,9 @@ def batch_lanes(group: Group, points: int, seeds: int, device_free: int | None) 
         raise ValueError(
             f"one lane needs {size_text(each)}, and there is room for {size_text(room)}. Use fewer cells"
         )
-    most_bytes, most = (
-        (_BATCH_BYTES, _BATCH_LANES)
-        if device_free is None
-        else (_ACCELERATOR_BATCH_BYTES, _ACCELERATOR_BATCH_LANES)
-    )
-    return int(np.clip(min(room / 2, most_bytes) // (each + varying / seeds), 1, most))
+    each += varying // seeds
+    if device_free is None:  # large lanes get some more room, so that every core has a vector of them
+        most_bytes, most = np.clip(16 * cores.count() * each, _BATCH_BYTES, 4 * _BATCH_BYTES), _BATCH_LANES
+    else:
+        most_bytes, most = _ACCELERATOR_BATCH_BYTES, _ACCELERATOR_BATCH_LANES
+    return int(np.clip(min(room / 2, most_bytes) // each, 1, most))

@@ -4,7 +4,7 @@ A learner's step has three: its look-ups, its square root and divisions, and the
 order written they are further apart than a processor looks ahead, so they run one after another.
 """
 
-from ..code import Block, Scalar, positions
+from ..code import Block, Memory, Scalar, positions
 
 _CYCLES = {"load": 25, "part": 0, "sqrt": 35, "div": 35, "mul": 4}
 _LONGEST = 1000  # statements; in longer blocks the values that wait would not fit in registers
@@ -21,7 +21,7 @@ def scheduled(block: Block, varying: set[Scalar]) -> Block:
     looks_up = any(x.op == "load" and varying.intersection(positions(x)) for x in scalars)
     if not looks_up or not len(block) == len(scalars) <= _LONGEST:
         return block
-    starts, ready, last_access = dict[Scalar, int](), dict[Scalar, int](), {}
+    starts, ready, last_access = dict[Scalar, int](), dict[Scalar, int](), dict[Memory, int]()
     for x in scalars:
         start = max((ready.get(arg, 0) for arg in x.args), default=0)
         if x.op in ("load", "store"):  # those of one table keep their order

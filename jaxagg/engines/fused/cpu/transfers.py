@@ -69,7 +69,7 @@ class Transfers:
         count = _REGISTER // size
         register = Type(np.dtype(f"u{size}"), count)
         name = f"llvm.x86.avx512.vpermi2var.{'d' if size == 4 else 'q'}.512"
-        pieces = []
+        pieces: list[Value] = []
         for first in range(0, self.width, count):
             index = code.shuffle(offsets, offsets, range(first, first + count))
             index = code.convert("zext", index, register) if size == 8 else index
