@@ -104,15 +104,15 @@ def theory() -> Figures:
 
 
 def tables() -> Figures:
-    """Whether a step on the scan engine takes longer with a larger table, or only when it visits more of it."""
-    for states, visited in ((10, 10), (1000, 10), (30_000, 10), (1000, 1000), (30_000, 30_000)):
+    """Whether a step on scan takes longer with a larger table, or only when it visits more of one."""
+    for states, reached in ((10, 10), (100, 10), (1000, 10), (10_000, 10), (10_000, 10_000)):
         env = ja.envs.random_mdp(states, 4, horizon=5)
-        env = env.replace(successors=env.successors % visited, start=0)
-        run = functools.partial(ja.run, env, LEARNER, seeds=64, engine="scan", save_at=1)
-        long, short = (best(functools.partial(run, episodes=episodes), 2) for episodes in (202_000, 2000))
+        env = env.replace(successors=env.successors % reached, start=0)
+        run = functools.partial(ja.run, env, LEARNER, seeds=256, batch_lanes=256, engine="scan", save_at=1)
+        long, short = (best(functools.partial(run, episodes=episodes)) for episodes in (102_000, 2000))
         yield (
-            f"a step on scan with a table of {20 * states:,} entries and {visited:,} reachable states, ns",
-            (long - short) / (64 * 200_000 * 5) * 1e9,
+            f"a step on scan, with {20 * states:,} entries and {reached:,} reachable states, ns",
+            (long - short) / (256 * 100_000 * 5) * 1e9,
         )
 
 

@@ -19,6 +19,8 @@ from .process import Process
 # On a CPU each core takes this many lanes at a time, so that their tables stay in its cache.
 _TILE_LANES = 128
 _NARROWEST = 4  # XLA simplifies away axes of length 1, and then rounds differently
+# Tiles already use every core. XLA would share out even the update of one entry, if its table were large.
+_ONE_THREAD = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 
 
 class ScanEngine:
@@ -41,7 +43,8 @@ class ScanEngine:
 
     def _over_lanes(self, function: Callable[..., Any], *shared: None, **options: Any) -> Callable[..., Any]:
         over_seeds = jax.vmap(function, (None, 0, *shared))
-        return jax.jit(jax.vmap(over_seeds, ([0 if v else None for v in self.varies], 0, *shared)), **options)
+        over_both = jax.vmap(over_seeds, ([0 if v else None for v in self.varies], 0, *shared))
+        return jax.jit(over_both, compiler_options=_ONE_THREAD, **options)
 
     def launch(self, batch: Batch, states: Sequence[np.ndarray] | None = None) -> "ScanLanes":
         return ScanLanes(self, batch, states)
