@@ -39,8 +39,8 @@ def gpu_backend():
     return Gpu(importlib.import_module("drjit.llvm"), "stand-in", 256 << 10, None)
 
 
-def backends():
-    return [CpuOfWidth(lanes=1), CpuOfWidth(lanes=Cpu().width(10**6)), *filter(None, [gpu_backend()])]
+def backends(width=16):
+    return [CpuOfWidth(lanes=1), CpuOfWidth(lanes=width), *filter(None, [gpu_backend()])]
 
 
 def on_xla(function, *arguments):

@@ -70,6 +70,6 @@ def padded_marks(marks: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def aligned_zeros(size: int, dtype: np.dtype) -> np.ndarray:
-    """A flat array that starts on a cache line, and may be read up to three lines past its end."""
-    raw = np.zeros(size * dtype.itemsize + 4 * CACHE_LINE, np.uint8)
+    """A flat array that starts on a cache line."""
+    raw = np.zeros(size * dtype.itemsize + CACHE_LINE, np.uint8)
     return raw[-raw.ctypes.data % CACHE_LINE :][: size * dtype.itemsize].view(dtype)

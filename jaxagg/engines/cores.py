@@ -9,6 +9,10 @@ def count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-@functools.cache
 def threads() -> ThreadPoolExecutor:
+    return _threads_of(os.getpid())  # a forked process has none of its parent's
+
+
+@functools.cache
+def _threads_of(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(count(), "jaxagg")

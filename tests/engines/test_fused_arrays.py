@@ -1,15 +1,21 @@
 """Array operations against XLA, in registers and in memory, and the traps of updating tables in place."""
 
+import functools
+import itertools
 import re
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from fused_harness import assert_agrees, backends, on_fused
+from fused_harness import CpuOfWidth, assert_agrees, backends, on_fused, on_xla
 from jax import lax
 
-from jaxagg.engines.base import Unsupported
+from jaxagg.engines.base import Batch, Unsupported
+from jaxagg.engines.fused.cpu import compiler
+from jaxagg.engines.fused.engine import FusedEngine
+from jaxagg.engines.process import Process
+from jaxagg.precision import float64
 
 LANES = 21
 SHARED = np.arange(240).reshape(10, 6, 4) * 7 % 31
@@ -215,6 +221,73 @@ def test_inputs_of_small_integers(shape, highest):
     assert_agrees(
         lambda x, i, j: (x, x.ravel()[i], jnp.atleast_2d(x)[i], jnp.atleast_2d(x)[i, j]), table, i, j
     )
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.float32, np.uint64, np.float64, np.bool_])
+def test_every_entry_of_small_shared_tables(dtype):
+    """Up to 512 bytes are picked from in registers, 128 at a time."""
+    generator = np.random.default_rng(0)
+    shapes = (33,), (63,), (64,), (65,), (128,), (129,), (17, 2), (16, 4), (33, 4)
+    tables = [
+        (generator.integers(0, 1000, shape) * generator.integers(0, 2, shape)).astype(dtype)
+        for shape in shapes
+    ]
+
+    def look_up(i):
+        rows = [jnp.asarray(table)[i] for table in tables]
+        return rows, lax.map(lambda row: row[i % 4], tables[-1])
+
+    assert_agrees(look_up, np.arange(-2, 131, dtype=np.int32))
+
+
+def test_entries_are_picked_from_many_registers():
+    def walk(x, i, j):
+        def turn(k, carry):
+            place, total = carry
+            return (place + j) % 7, total + x[place, k % 4] + (x * k)[k, place % 4] + (x > 0)[place, i]
+
+        return lax.fori_loop(0, i, turn, (j, 0.0)), lax.cond(i > j, lambda: (-x)[i, j], lambda: x[j, i])
+
+    assert_agrees(walk, *lanes_of((7, 4)))
+
+
+def test_no_block_grows_with_the_code(monkeypatch):
+    """LLVM takes minutes over one block of 50,000 lines."""
+
+    def chain(x, i, j):
+        return functools.reduce(lambda y, k: jnp.where(y > k, y - 2, y + i), range(150), x)
+
+    texts, parse = [], compiler.llvm.parse_assembly
+    monkeypatch.setattr(compiler.llvm, "parse_assembly", lambda text: texts.append(text) or parse(text))
+    assert_agrees(chain, *lanes_of((4, 4)), on=backends()[1:2])
+    lengths = [block.count("\n") for block in re.split(r"\nb\d+:", texts[0])]
+    assert sum(lengths) > 9000 and max(lengths) < 2500
+
+
+def test_each_lane_has_its_own_tables_between_segments():
+    """Whether they are interleaved or not, through a copy to the host and back."""
+
+    def advance(params, state, begin, end):
+        def turn(time, tables):
+            looked_up, swept, seed = tables
+            return looked_up.at[(seed + time) % 41].add(time), swept + looked_up[seed % 41], seed
+
+        return lax.fori_loop(begin, end, turn, state)
+
+    def start(params, seed):
+        return jnp.zeros(41), jnp.ones(35), seed.astype(jnp.int32)
+
+    with float64():
+        process = Process([], start, advance, lambda _, state: state[1][:1], lambda *_: {})
+    seeds = np.arange(3, 40, dtype=np.uint32)
+    expected = on_xla(lambda seed: advance([], start([], seed), 0, 90), seeds)
+    for before, after in itertools.pairwise([*backends(), CpuOfWidth(lanes=8)]):
+        lanes = FusedEngine(process, (), before).launch(Batch([], 1, seeds))
+        lanes.advance(np.array([0, 20, 50]))
+        lanes = FusedEngine(process, (), after).launch(Batch([], 1, seeds), lanes.states())
+        np.testing.assert_array_equal(lanes.advance(np.array([50, 60, 90]))[0, :, -1, 0], expected[1][:, 0])
+        for got, wanted in zip(lanes.states(), expected, strict=True):
+            np.testing.assert_array_equal(got[0], wanted)
 
 
 @pytest.mark.parametrize("size", [30_000, 300_000])

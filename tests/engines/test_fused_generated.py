@@ -2,7 +2,7 @@
 
 import jax.numpy as jnp
 import numpy as np
-from fused_harness import assert_agrees
+from fused_harness import assert_agrees, backends
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from jax import lax
@@ -102,11 +102,12 @@ def control_flow(what, back, first, second, pool):
 
 
 @settings(max_examples=40)
-@given(blocks(2), st.sampled_from([1, 7, 16, 37]))
-def test_generated_programs(block, lanes):
+@given(blocks(2), st.sampled_from([1, 7, 16, 37]), st.sampled_from([8, 16]))
+def test_generated_programs(block, lanes, width):
     def program(*arguments):
         pool = execute(block, extended({kind: [] for kind in SHAPES}, "nnrstt", arguments))
         return [values[-2:] for values in pool.values()]
 
     generator = np.random.default_rng(lanes)
-    assert_agrees(program, *(generator.integers(-50, 50, (lanes, *SHAPES[k]), np.int32) for k in "nnrstt"))
+    arguments = (generator.integers(-50, 50, (lanes, *SHAPES[k]), np.int32) for k in "nnrstt")
+    assert_agrees(program, *arguments, on=backends(width))

@@ -9,6 +9,8 @@ import pytest
 from fused_harness import assert_agrees, on_fused
 from jax import lax
 
+from jaxagg.engines import cores
+
 FLOATS = [
     0.0,
     -0.0,
@@ -117,6 +119,36 @@ def test_transcendental_functions(dtype):
     assert_agrees(
         jax.scipy.special.ndtri, np.array([2.0**-33, 0.001, 0.3, 0.5, 0.9, 0.99999], dtype), ulps=40
     )
+
+
+SPREAD = np.geomspace(1e-300, 1e300, 20_001)
+NEAR_ONE, ANGLES = np.linspace(0.5, 2, 20_001), np.linspace(-1e4, 1e4, 20_001)
+
+
+@pytest.mark.parametrize(
+    ("name", "points", "ulps"),
+    [
+        ("exp", np.linspace(-708, 709.78, 20_001), 2),
+        ("exp2", np.linspace(-1022, 1023.9, 20_001), 2),
+        ("log", np.append(SPREAD, NEAR_ONE), 2),
+        ("log2", np.append(SPREAD, NEAR_ONE), 3),
+        ("log1p", np.append(SPREAD, NEAR_ONE - 1.2), 4),
+        ("expm1", np.append(SPREAD[:10_000], ANGLES / 1000), 4),
+        ("tanh", np.append(SPREAD, ANGLES / 1000), 5),
+        ("sin", np.concatenate([SPREAD[:10_400], ANGLES, np.pi * np.arange(999)]), 3),
+        ("cos", np.concatenate([SPREAD[:10_400], ANGLES, np.pi * np.arange(0.5, 999)]), 3),
+    ],
+)
+def test_elementary_functions_are_nearly_exact(name, points, ulps):
+    exact = getattr(np, name)(points.astype(np.longdouble)).astype(float)
+    np.testing.assert_array_max_ulp(
+        on_fused(getattr(lax, name, None) or getattr(jnp, name), points), exact, ulps
+    )
+
+
+def test_subnormal_numbers_are_still_there_after_a_kernel():
+    on_fused(jnp.exp, np.ones(64))
+    assert all(cores.threads().map(lambda tiny: tiny / 4 > 0, [2.0**-1022] * 20))
 
 
 def test_powers():

@@ -76,7 +76,7 @@ def test_a_sweep_is_one_program_and_other_values_compile_nothing(engine, monkeyp
     logged = []
     monkeypatch.setattr("jaxagg.sweeps.groups.Process", None)
     jax.monitoring.register_event_duration_secs_listener(lambda event, *_, **__: logged.append(event))
-    monkeypatch.setattr("jaxagg.engines.fused.cpu.machine.Emitter", None)
+    monkeypatch.setattr("jaxagg.engines.fused.cpu.compiler.Emitter", None)
     ja.sweep(setup, other, episodes=77, seeds=[5, 6, 7, 9], engine=engine)
     assert not [event for event in logged if "backend_compile" in event]
 

@@ -8,7 +8,7 @@ from ..base import Unsupported
 from . import indexing, reductions, scalars
 from .code import Scalar
 from .kernel import Index, Kernel
-from .program import Block, Constant, Loop, Op, Var
+from .program import Block, Loop, Op, Var
 from .values import REGISTER_LIMIT, Registers, Shared, Table, Value, derive, for_each
 
 # Writing one entry of an array in registers touches them all, so a table goes to memory sooner.
@@ -145,11 +145,3 @@ def overwrite(following: dict[Table, Value]) -> None:
             pending[table] = Table.of(value)
     for table, value in pending.items():
         table.fill(value.at)
-
-
-def constants(block: Block) -> list[Constant]:
-    return [var for var in block.free if isinstance(var, Constant)]
-
-
-def literal(kernel: Kernel, constant: Constant) -> Registers:
-    return Registers(kernel, constant, (kernel.constant(x, constant.dtype) for x in constant.value.flat))

@@ -134,6 +134,10 @@ class Assembly:
         pointer = self.emit(Type(U64), f"alloca i8, i32 {size}, align 64")
         return self.emit(Type(U64), f"ptrtoint i8* {pointer.name} to i64")
 
+    def indexed(self, address: Value, index: Value, step: int) -> Value:
+        """The address that is `index` times `step` bytes further on."""
+        return self.binary("add", address, self.binary("mul", self.convert("zext", index, Type(U64)), step))
+
     def _pointer(self, address: Value, type: Type) -> str:
         pointer = f"{type}*"
         return f"{pointer} {self.emit(type, f'inttoptr {address} to {pointer}').name}"

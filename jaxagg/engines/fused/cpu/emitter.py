@@ -52,15 +52,8 @@ class Emitter:
 
     def _base(self, number: int, memory: Memory, kept: bool) -> Value:
         address = self.code.load(self.code.binary("add", _ADDRESSES, 8 * number), Type(U64))
-        return (
-            self._moved(address, self.vector, self.layouts[memory].span * memory.dtype.itemsize)
-            if kept
-            else address
-        )
-
-    def _moved(self, address: Value, times: Value, step: int) -> Value:
-        code = self.code
-        return code.binary("add", address, code.binary("mul", code.convert("zext", times, Type(U64)), step))
+        step = self.layouts[memory].span * memory.dtype.itemsize if kept else 0
+        return self.code.indexed(address, self.vector, step)
 
     def _define(self, scalar: Scalar, value: Value) -> None:
         self.values[scalar] = value, self.code.label
@@ -116,7 +109,7 @@ class Emitter:
                 offsets.append(code.binary("mul", value, step))
                 reach += position.most * step
             else:
-                address = self._moved(address, value, step * size)
+                address = code.indexed(address, value, step * size)
         total = functools.reduce(functools.partial(code.binary, "add"), offsets) if offsets else None
         return Place(memory.dtype, layout, address, total, reach)
 

@@ -1,7 +1,6 @@
 """Which scalars differ between the lanes of a vector, and how the lanes' tables lie in memory."""
 
-import sys
-from collections import Counter
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -54,16 +53,19 @@ class Layout:
 def layouts(kernel: Kernel, varying: set[Scalar], width: int) -> dict[Memory, Layout]:
     """Lanes are interleaved in a table that they go through together, so that one load serves them all.
 
-    In a table that is only ever filled or looked up, each lane's entries are adjacent and share cache lines.
+    If its innermost reads are look-ups, and it is otherwise only filled with equal values, each lane's
+    entries are adjacent instead, and share cache lines.
     """
-    looked_up, swept = Counter[Memory](), Counter[Memory]()  # how deep in loops, counted from 1
+    looked_up, swept = dict.fromkeys(kernel.tables, -1.0), dict.fromkeys(kernel.tables, -1.0)
     for access in accesses(kernel.body, "load", "store"):
+        if (table := access.detail.memory).size is None:
+            continue
         if varying.intersection(positions(access)):
-            looked_up |= Counter({access.detail.memory: access.depth + 1})
+            looked_up[table] = max(looked_up[table], access.depth)
         elif access.op == "load":
-            swept |= Counter({access.detail.memory: access.depth + 1})
+            swept[table] = max(swept[table], access.depth)
         elif access.args[0] in varying:
-            swept[access.detail.memory] = sys.maxsize
+            swept[table] = math.inf
 
     def layout(table: Memory) -> Layout:
         size, line = table.size or 0, CACHE_LINE // table.dtype.itemsize

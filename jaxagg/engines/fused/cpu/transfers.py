@@ -5,12 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..code import U32, U64
+from ..code import U32
 from .assembly import Assembly, Type, Value
 from .plan import Layout
 
 _REGISTER = 64  # bytes, with AVX-512
 _PERMUTED_BYTES = 8 * _REGISTER
+OVERREAD_BYTES = _PERMUTED_BYTES + _REGISTER  # that a buffer must have to spare after its end
 
 
 @dataclass
@@ -29,26 +30,21 @@ class Place:
 
 
 class Transfers:
-    """Lanes' addresses are followed one by one, which beats the processor's gathers and needs none."""
+    """Lanes' addresses are followed one by one. Gather instructions are no faster, and not in all CPUs."""
 
     def __init__(self, code: Assembly, width: int, permutes: bool) -> None:
-        self.permutes = permutes
-        self.code, self.width, self.spill = code, width, code.stack(4 * width)
+        self.code, self.width, self.permutes, self.spill = code, width, permutes, code.stack(4 * width)
 
     def _addresses(self, place: Place, part: int = 0) -> Iterator[Value]:
-        code, size = self.code, place.dtype.itemsize
+        code, size, layout = self.code, place.dtype.itemsize, place.layout
         if place.offsets:  # loading them back takes less than extracting them; `volatile` makes LLVM do so
             code.store(self.spill, place.offsets)
         for lane in range(self.width):
             address = place.address
             if place.offsets:
                 offset = code.load(code.binary("add", self.spill, 4 * lane), Type(U32), volatile=True)
-                address = code.binary(
-                    "add", address, code.binary("mul", code.convert("zext", offset, Type(U64)), size)
-                )
-            yield code.binary(
-                "add", address, size * (lane * place.layout.lane_step + part * place.layout.entry_step)
-            )
+                address = code.indexed(address, offset, size)
+            yield code.binary("add", address, size * (lane * layout.lane_step + part * layout.entry_step))
 
     def load(self, place: Place, parts: Sequence[int], count: int) -> dict[int, Value]:
         """Some of `count` neighbouring entries."""
