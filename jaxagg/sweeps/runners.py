@@ -10,6 +10,7 @@ from typing import Any
 
 from ..results.pieces import Piece
 from .checkpoints import Saver
+from .describe import own_code
 from .stepping import Job, Stepper, run_for
 
 with warnings.catch_warnings(action="ignore"):  # in a notebook without widgets it warns, and draws in text
@@ -73,7 +74,8 @@ class Workers:
                 while jobs and len(running) < 2 * self.count():
                     job = jobs.popleft()
                     sent = dataclasses.replace(job, group=job.group.subset(job.piece.settings))
-                    running[self.executor.submit(run_for, sent, seconds)] = job, job.piece.done
+                    task = self.executor.submit(run_for, sent, seconds, own_code([job.group]))
+                    running[task] = job, job.piece.done
                 for future in concurrent.futures.wait(running, 0.25, concurrent.futures.FIRST_COMPLETED).done:
                     (job, before), piece = running.pop(future), future.result()
                     report((piece.done - before) * piece.lanes)

@@ -11,10 +11,10 @@ from ..engines.base import Engine
 from ..results.pieces import Piece
 from ..results.store import CheckpointError
 from ..rollout import guards
-from .describe import versions
+from .describe import own_code, versions
 from .groups import Group, scan_engine
 
-SEGMENT_SECONDS = 0.6  # a kernel cannot be interrupted, and each segment costs about 10 ms to record
+SEGMENT_SECONDS = 0.6  # a kernel cannot be interrupted, and on a GPU each segment takes about 10 ms to replay
 _FEW_LANES = 64  # fewer than this take no less time
 # Episodes or steps a second, times lanes, that each engine last reached.
 _PACE: weakref.WeakKeyDictionary[Engine, float] = weakref.WeakKeyDictionary()
@@ -101,8 +101,18 @@ class Stepper:
         return piece.summarised() if job.summarise and not runs_on else piece
 
 
-def run_for(job: Job, seconds: float) -> Piece:
-    """Runs a piece for about that long, or to its end."""
+def run_for(job: Job, seconds: float, code: tuple[str, str] | None) -> Piece:
+    """Runs a piece on a worker for about that long, or to its end. `code` is the client's `own_code`."""
+    if (here := own_code([job.group])) != code:
+        if here and code and here[1] != code[1]:
+            raise RuntimeError(
+                f"your own code cannot be compared between this process ({code[1]}) "
+                f"and a worker ({here[1]}). Install the same versions on both"
+            )
+        raise RuntimeError(
+            "your own code, or a value that it reads, is not the same on a worker as in this process. "
+            "Give the workers the same modules, and restart them"
+        )
     stepper, deadline = Stepper(job), time.monotonic() + seconds
     stepper.segment()
     while not stepper.piece.finished and time.monotonic() < deadline:

@@ -1,14 +1,18 @@
 """Shards and clusters give the bits of one process."""
 
+import functools
+import importlib
+import multiprocessing
 import os
 import signal
+from concurrent.futures import ProcessPoolExecutor
 
 import pytest
 import xarray as xr
 from interruptible import ENV, sweep
 
 import jaxagg as ja
-from jaxagg.sweeps import runners
+from jaxagg.sweeps import describe, runners
 
 
 @pytest.mark.parametrize("keep", ["curves", "summary"])
@@ -41,6 +45,21 @@ def test_shards_of_other_code_do_not_merge():
     assert ja.merge([shard(1, 1.0), shard(2, 1.0)]).sizes["seed"] == 2
     with pytest.raises(ValueError, match="another experiment"):
         ja.merge([shard(1, 1.0), shard(2, 2.0)])
+
+
+def test_a_worker_must_run_the_same_code(tmp_path, monkeypatch):
+    (tmp_path / "my_bonus.py").write_text("SIZE = 1.0\ndef bonus(n): return SIZE / n")
+    monkeypatch.syspath_prepend(tmp_path)
+    module = importlib.import_module("my_bonus")
+    run = functools.partial(ja.run, ENV, ja.learners.AQUCB(bonus=module.bonus), episodes=20, seeds=2)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        xr.testing.assert_identical(run(executor=pool), run())
+        module.SIZE = 2.0
+        with pytest.raises(RuntimeError, match="is not the same on a worker"):
+            run(executor=pool)
+        monkeypatch.setattr(describe, "versions", lambda *_: "jaxagg 0.0")
+        with pytest.raises(RuntimeError, match=r"this process \(jaxagg 0.0\) and a worker"):
+            run(executor=pool)
 
 
 def test_a_dask_cluster_survives_losing_a_worker(tmp_path, monkeypatch):
