@@ -1,5 +1,6 @@
 """The cells of the speed matrix, each described once and run through the API or an experiment file."""
 
+import functools
 import json
 import subprocess
 import sys
@@ -104,7 +105,8 @@ class Case:
         parts = self.parts(folder)
         env = made(ja.envs, parts["env"])
         if self.learner == "SemiGradientQ":
-            return env, ja.learners.SemiGradientQ(_hashed_features, optax.sgd(0.1))
+            features = functools.partial(_hashed_features, 32 if self.model == "small" else 512)
+            return env, ja.learners.SemiGradientQ(features, optax.sgd(0.1))
         given = [made(ja.aggregation, parts["aggregation"], env)] if "aggregation" in parts else []
         return env, made(ja.learners, parts["learner"], *given)
 
@@ -128,5 +130,5 @@ class Case:
             subprocess.run([sys.executable, "-m", "jaxagg", "run", file], check=True, capture_output=True)
 
 
-def _hashed_features(stage: Any, state: Any, action: Any) -> Any:
-    return jax.nn.one_hot((7 * stage + 4 * state + action) % 32, 32)
+def _hashed_features(size: int, stage: Any, state: Any, action: Any) -> Any:
+    return jax.nn.one_hot((7 * stage + 4 * state + action) % size, size)

@@ -34,9 +34,8 @@ def tour() -> list[Case]:
     cases += [
         Case(model=model, engine=e) for model in ("dense", "16-actions", "horizon-100") for e in ENGINES
     ]
-    cases += [Case("OptimisticQ", "pomdp-file", engine=e) for e in ENGINES] + [
-        Case(model="taxi-sized", lanes=32)
-    ]
+    cases += [Case("OptimisticQ", "pomdp-file", engine=e) for e in ENGINES]
+    cases += [Case(model="taxi-sized", lanes=32, engine=e) for e in ENGINES]
     cases += [Case(lanes=lanes, engine=e) for lanes in (1, 32, 65536) for e in ENGINES]
     cases += [Case(regret=kind, engine=e) for kind in ("exact", "realised") for e in ENGINES]
     return [*cases, Case("OptimisticQ", regret="gap"), Case(via="sweep"), Case(via="cli")]
