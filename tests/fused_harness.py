@@ -1,8 +1,10 @@
 """Runs any one-lane JAX function on each back end of the fused engine, and on XLA to compare."""
 
+import copy
 import functools
 import importlib
 from dataclasses import dataclass
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +12,7 @@ import numpy as np
 
 from jaxagg.engines.base import Batch
 from jaxagg.engines.fused.backend import find_backend, import_drjit
+from jaxagg.engines.fused.cpu import compiler
 from jaxagg.engines.fused.cpu.machine import Cpu
 from jaxagg.engines.fused.engine import FusedEngine
 from jaxagg.engines.process import Process
@@ -25,6 +28,14 @@ class CpuOfWidth(Cpu):
     def width(self, lanes):
         return self.lanes
 
+    def compile(self, kernel, width):
+        """Vectors of 8 are compiled as they are for users, without AVX-512."""
+        features = copy.copy(compiler.features())
+        if width == 8:
+            features.update({name: False for name in features if name.startswith(("avx512", "avx10"))})
+        with mock.patch.object(compiler, "features", lambda: features):
+            return super().compile(kernel, width)
+
 
 @functools.cache
 def gpu_backend():
@@ -39,8 +50,8 @@ def gpu_backend():
     return Gpu(importlib.import_module("drjit.llvm"), "stand-in", 256 << 10, None)
 
 
-def backends(width=16):
-    return [CpuOfWidth(lanes=1), CpuOfWidth(lanes=width), *filter(None, [gpu_backend()])]
+def backends(widths=(1, 8, 16)):
+    return [*(CpuOfWidth(lanes=width) for width in widths), *filter(None, [gpu_backend()])]
 
 
 def on_xla(function, *arguments):

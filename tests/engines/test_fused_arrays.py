@@ -182,6 +182,24 @@ def chain_is_long(x, i, j):
     return x, wave
 
 
+def remainder_is_repeated(x, i, j):
+    for _ in range(30):
+        x = x % 1.5 + x * 0.5
+    return x
+
+
+def arrays_are_empty(x, i, j):
+    return x[:0], x[:0].sum(), lax.fori_loop(0, j, lambda k, t: t + 1, x[:, :0])
+
+
+def small_array_takes_many_writes(x, i, j):
+    return x[:30, 0].at[x[:25, 1].astype(int) + i].add(x[:25, 2])
+
+
+def filler_wraps_round(x, i, j):
+    return jnp.take(jnp.abs(x[:, 0]).astype(jnp.uint32), i, fill_value=-1)
+
+
 def stencil_is_repeated(x, i, j):
     for _ in range(25):
         x = jnp.roll(x, 1, 0) - x[::-1]
@@ -203,6 +221,10 @@ def stencil_is_repeated(x, i, j):
         loop_is_vmapped,
         lanes_leave_a_search_at_different_turns,
         chain_is_long,
+        remainder_is_repeated,
+        arrays_are_empty,
+        small_array_takes_many_writes,
+        filler_wraps_round,
         stencil_is_repeated,
     ],
 )
@@ -259,7 +281,7 @@ def test_no_block_grows_with_the_code(monkeypatch):
 
     texts, parse = [], compiler.llvm.parse_assembly
     monkeypatch.setattr(compiler.llvm, "parse_assembly", lambda text: texts.append(text) or parse(text))
-    assert_agrees(chain, *lanes_of((4, 4)), on=backends()[1:2])
+    assert_agrees(chain, *lanes_of((4, 4)), on=[CpuOfWidth(lanes=16)])
     lengths = [block.count("\n") for block in re.split(r"\nb\d+:", texts[0])]
     assert sum(lengths) > 9000 and max(lengths) < 2500
 
@@ -281,7 +303,7 @@ def test_each_lane_has_its_own_tables_between_segments():
         process = Process([], start, advance, lambda _, state: state[1][:1], lambda *_: {})
     seeds = np.arange(3, 40, dtype=np.uint32)
     expected = on_xla(lambda seed: advance([], start([], seed), 0, 90), seeds)
-    for before, after in itertools.pairwise([*backends(), CpuOfWidth(lanes=8)]):
+    for before, after in itertools.pairwise([*backends(), CpuOfWidth(lanes=16)]):
         lanes = FusedEngine(process, (), before).launch(Batch([], 1, seeds))
         lanes.advance(np.array([0, 20, 50]))
         lanes = FusedEngine(process, (), after).launch(Batch([], 1, seeds), lanes.states())

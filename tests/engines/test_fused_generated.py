@@ -110,4 +110,4 @@ def test_generated_programs(block, lanes, width):
 
     generator = np.random.default_rng(lanes)
     arguments = (generator.integers(-50, 50, (lanes, *SHAPES[k]), np.int32) for k in "nnrstt")
-    assert_agrees(program, *arguments, on=backends(width))
+    assert_agrees(program, *arguments, on=backends([1, width]))

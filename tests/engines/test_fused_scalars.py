@@ -74,7 +74,8 @@ def test_integer_arithmetic_and_bits(dtype):
     def function(a, b):
         unary = -a, ~a, jnp.abs(a), lax.sign(a), a**3, lax.population_count(a), lax.clz(a)
         by_constants = [f(a, c) for f in (lax.div, lax.rem, *shifts) for c in constants]
-        return unary, by_constants, [f(a, b) for f in binary], a & b, a | b, a ^ b
+        of_small = [(a & 3) % 4, (a > 0).astype(dtype) % 3]
+        return unary, of_small, by_constants, [f(a, b) for f in binary], a & b, a | b, a ^ b
 
     assert_agrees(function, *pairs(dtype))
 

@@ -68,6 +68,8 @@ class FusedLanes:
 
     def _run(self, marks: np.ndarray, fresh: bool = False) -> None:
         where, stride = self.recording, (len(marks) - 1) * self.engine.process.width
+        if self.lanes * stride > _BUFFER_LIMIT:
+            raise ValueError(f"a batch of {self.used:,} lanes cannot record so much; lower batch_lanes")
         values = fresh, stride, *padded_marks(marks, self.engine.most_marks)
         for buffer, value in zip((where.fresh, where.stride, where.marks, where.count), values, strict=True):
             self.machine.write(buffer, np.asarray(value))

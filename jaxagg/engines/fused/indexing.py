@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from jax.lax import GatherScatterMode
 
 from ..base import Unsupported
@@ -18,8 +19,10 @@ from .values import Element, Value, ravel, unravel
 
 def clamped(start: Scalar, highest: int) -> Any:
     """An integer of any type as a position in 0..highest. As in XLA, no index ever leaves its table."""
-    if highest == 0 or start.is_constant:
-        return highest and min(max(int(start.detail), 0), highest)
+    if highest == 0:
+        return 0
+    if start.is_constant:
+        return min(max(int(start.detail), 0), highest)
     return apply("min", select(start < 0, 0, start).view("u"), highest).to(U32)
 
 
@@ -174,7 +177,7 @@ def _gather(kernel: Kernel, op: Op, x: Value, starts: Value) -> Element:
         source, inside = windows.locate(index, op.outputs[0].shape)
         if op.params["mode"] != GatherScatterMode.FILL_OR_DROP:
             return x.at(source)
-        return select(inside, x.at(source), op.params["fill_value"])
+        return select(inside, x.at(source), np.array(op.params["fill_value"]).astype(x.dtype))
 
     return element
 

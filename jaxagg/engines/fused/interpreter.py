@@ -9,7 +9,17 @@ from . import indexing, reductions, scalars
 from .code import Scalar
 from .kernel import Index, Kernel
 from .program import Block, Loop, Op, Var
-from .values import REGISTER_LIMIT, Registers, Shared, Table, Value, derive, for_each
+from .values import (
+    REGISTER_LIMIT,
+    UNROLLED_IN_LOOP,
+    UNROLLED_TERMS,
+    Registers,
+    Shared,
+    Table,
+    Value,
+    derive,
+    for_each,
+)
 
 # Writing one entry of an array in registers touches them all, so a table goes to memory sooner.
 _UPDATED_REGISTER_LIMIT = 8
@@ -93,9 +103,11 @@ class Frame:
         small = old.size <= REGISTER_LIMIT and not isinstance(self.values[old], Table)
         target = self._in_registers(old) if small else self._writable(old, wanted_later() + operands)
         new, put = indexing.changes(self.kernel, op, *(self.values[var] for var in operands))
-        if small and new.size > REGISTER_LIMIT:  # many writes to a small array: a loop needs it in memory
+        many = new.size > REGISTER_LIMIT or (small and new.size * old.size > UNROLLED_TERMS)
+        if small and many:  # a loop writes them, and needs the array in memory
             target = Table.of(target)
-        for_each(self.kernel, new.shape, functools.partial(put, target))
+        unrolled = UNROLLED_IN_LOOP if many else REGISTER_LIMIT
+        for_each(self.kernel, new.shape, functools.partial(put, target), unrolled)
         return Registers.of(self.kernel, old, target.at) if small else target
 
     def _in_registers(self, var: Var) -> Registers:

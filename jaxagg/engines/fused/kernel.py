@@ -23,7 +23,8 @@ class Kernel:
     body: The code.
     tables: The memory that each lane has to itself.
     kept: The tables that hold their contents from one run to the next. The code does not allocate them.
-    memo: What has been read or computed from tables. Each loop starts and ends with an empty one.
+    memo: What is known of the tables' present contents: this class's loads, and the entries and writes of
+        `Table` and `Lazy`. It is emptied on entering a loop, and on leaving one that stores.
     """
 
     def __init__(self, table_entries: float = math.inf) -> None:
@@ -130,7 +131,7 @@ class Kernel:
         is_branch: bool = False,
     ) -> list[Scalar]:
         """Runs `body` while `test` holds. Nothing is moved out of a branch, which may seldom be taken."""
-        carries = [Scalar(self, "carry", x.dtype, depth=self._depth + 1) for x in initial]
+        carries, known = [Scalar(self, "carry", x.dtype, depth=self._depth + 1) for x in initial], self.memo
         with self._block(False) as testing:
             going = test(carries)
         with self._block(is_branch) as turn:
@@ -138,6 +139,7 @@ class Kernel:
         assert going.dtype == BOOL and [x.dtype for x in following] == [x.dtype for x in initial]
         results = [Scalar(self, "result", x.dtype, depth=self._depth) for x in initial]
         self._open[-1].append(Repeat([*initial], carries, testing, going, turn, [*following], [*results]))
+        self.memo = {} if accesses(testing + turn, "store") else known
         return results
 
     @contextlib.contextmanager
@@ -147,7 +149,7 @@ class Kernel:
         self.memo, self._branch_depth = {}, self._depth if is_branch else outer
         yield self._open[-1]
         self._open.pop()
-        self.memo, self._branch_depth = {}, outer
+        self._branch_depth = outer
 
     def finish(self) -> None:
         """Drops whatever no store and no loop's test depends on."""

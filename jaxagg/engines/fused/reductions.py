@@ -13,9 +13,18 @@ from .code import Scalar, select
 from .elementary import is_nan
 from .kernel import Index, Kernel
 from .program import Op
-from .values import REGISTER_LIMIT, UNROLLED_IN_LOOP, Element, Registers, Table, Value, fold, for_each
+from .values import (
+    REGISTER_LIMIT,
+    UNROLLED_IN_LOOP,
+    UNROLLED_TERMS,
+    Element,
+    Registers,
+    Table,
+    Value,
+    fold,
+    for_each,
+)
 
-_UNROLLED_TERMS = 256
 _TOGETHER = 8  # long sums that share one loop, and so what they read
 _JOINS: dict[str, Callable[[Scalar, Scalar], Scalar]] = {
     "sum": operator.add,
@@ -44,7 +53,7 @@ def _merged(rank: int, fixed: dict[int, Any], rest: Index) -> Index:
 def _stored(kernel: Kernel, op: Op, element: Element, terms: int = 1) -> Value:
     """Each entry takes many `terms` or a whole loop, so it is computed once, however often it is read."""
     (output,) = op.outputs
-    if output.size <= REGISTER_LIMIT and output.size * terms <= _UNROLLED_TERMS:
+    if output.size <= REGISTER_LIMIT and output.size * terms <= UNROLLED_TERMS:
         return Registers.of(kernel, output, element)
     table = Table(kernel, output)
     table.fill(element, UNROLLED_IN_LOOP)

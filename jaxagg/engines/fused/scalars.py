@@ -53,7 +53,7 @@ def _divide(a: Scalar, b: Scalar) -> Scalar:
     if a.kind == "f":
         return a / b
     # The processor traps on a divisor of 0, and may on −1.
-    by_zero, by_minus_one = equal(b, 0), equal(b, ~b.like(0)) & (a.kind == "i")
+    by_zero, by_minus_one = equal(b, 0), equal(b, -1) if b.kind == "i" else ~b.kernel.true
     quotient = a // select(by_zero | by_minus_one, 1, b)
     return select(by_zero, ~a.like(0), select(by_minus_one, -a, quotient))
 

@@ -16,6 +16,7 @@ Element: TypeAlias = Callable[[Index], Scalar]
 
 REGISTER_LIMIT = 32  # larger arrays are computed in loops and kept in memory
 UNROLLED_IN_LOOP = 8
+UNROLLED_TERMS = 256  # the most that one operation on small arrays spells out
 _COMPARED = 8  # an entry is picked from more registers than this through memory
 _ROUTE_LIMIT = 16
 _DEPTH_LIMIT = 150  # lazy arrays in a chain, each of which takes a few frames of Python's stack
@@ -124,7 +125,7 @@ class Bytes(Shared):
         suits = array.dtype == np.int32 and array.size > REGISTER_LIMIT and array.shape[-1] % 2 == 0
         if not suits or array.min() < 0 or array.max() > 255:
             return None
-        return np.pad(array.astype(np.uint8).ravel(), (0, array.size % 4)).view("<u4")
+        return np.pad(array.astype(np.uint8).ravel(), (0, -array.size % 4)).view("<u4")
 
     def at(self, index: Index) -> Scalar:
         split = _last_unknown(index)

@@ -132,19 +132,17 @@ class Assembly:
     def stack(self, size: int) -> Value:
         """The address of some bytes that last until the function returns."""
         pointer = self.emit(Type(U64), f"alloca i8, i32 {size}, align 64")
-        return self.emit(Type(U64), f"ptrtoint i8* {pointer.name} to i64")
+        return self.emit(Type(U64), f"ptrtoint ptr {pointer.name} to i64")
 
     def indexed(self, address: Value, index: Value, step: int) -> Value:
         """The address that is `index` times `step` bytes further on."""
         return self.binary("add", address, self.binary("mul", self.convert("zext", index, Type(U64)), step))
 
-    def _pointer(self, address: Value, type: Type) -> str:
-        pointer = f"{type}*"
-        return f"{pointer} {self.emit(type, f'inttoptr {address} to {pointer}').name}"
+    def _pointer(self, address: Value) -> str:
+        return "ptr " + self.emit(address.type, f"inttoptr {address} to ptr").name
 
     def load(self, address: Value, type: Type, volatile: bool = False) -> Value:
-        pointer = self._pointer(address, type)
-        return self.emit(type, f"load {'volatile ' * volatile}{type}, {pointer}, align 4")
+        return self.emit(type, f"load {'volatile ' * volatile}{type}, {self._pointer(address)}, align 4")
 
     def store(self, address: Value, value: Value) -> None:
-        self.line(f"store {value}, {self._pointer(address, value.type)}, align 4")
+        self.line(f"store {value}, {self._pointer(address)}, align 4")

@@ -18,19 +18,18 @@ define void @enter(i64 %addresses, i32 %first, i32 %end) {
 }"""
 # Subnormal numbers can be very slow on x86, so there they count as 0 while the kernel runs, as in XLA.
 _ENTER_ON_X86 = """
-declare void @llvm.x86.sse.stmxcsr(i8*)
-declare void @llvm.x86.sse.ldmxcsr(i8*)
+declare void @llvm.x86.sse.stmxcsr(ptr)
+declare void @llvm.x86.sse.ldmxcsr(ptr)
 define void @enter(i64 %addresses, i32 %first, i32 %end) {
   %mode = alloca i32
-  %bytes = bitcast i32* %mode to i8*
-  call void @llvm.x86.sse.stmxcsr(i8* %bytes)
-  %usual = load i32, i32* %mode
+  call void @llvm.x86.sse.stmxcsr(ptr %mode)
+  %usual = load i32, ptr %mode
   %flushing = or i32 %usual, u0x8040
-  store i32 %flushing, i32* %mode
-  call void @llvm.x86.sse.ldmxcsr(i8* %bytes)
+  store i32 %flushing, ptr %mode
+  call void @llvm.x86.sse.ldmxcsr(ptr %mode)
   call void @run(i64 %addresses, i32 %first, i32 %end)
-  store i32 %usual, i32* %mode
-  call void @llvm.x86.sse.ldmxcsr(i8* %bytes)
+  store i32 %usual, ptr %mode
+  call void @llvm.x86.sse.ldmxcsr(ptr %mode)
   ret void
 }"""
 
@@ -69,8 +68,8 @@ class Compiled:
 @contextlib.contextmanager
 def _order_kept() -> Iterator[None]:
     """Turns off LLVM's scheduler, which would undo ours. The option is global, and Numba may want it on."""
-    with contextlib.ExitStack() as stack:
-        if llvm.llvm_version_info >= (15,):  # before that, an option could be set only once
-            llvm.set_option("", "-enable-misched=false")
-            stack.callback(llvm.set_option, "", "-enable-misched=true")
+    llvm.set_option("", "-enable-misched=false")
+    try:
         yield
+    finally:
+        llvm.set_option("", "-enable-misched=true")

@@ -71,7 +71,10 @@ class Emitter:
         return self.spread[scalar]
 
     def _block(self, block: Block, mask: Value | None) -> None:
-        """`mask` says which lanes are running, unless all are. The others compute, but store nothing."""
+        """`mask` says which lanes are running, unless all are.
+
+        The others store nothing. They do compute and load, which is safe because every index is clamped.
+        """
         for statement in scheduled(block, self.varying):
             if self.code.block_length > _BLOCK_LINES:
                 self._next_block()
@@ -138,29 +141,36 @@ class Emitter:
 
     def _loop(self, loop: Repeat, mask: Value | None) -> None:
         code, diverges = self.code, loop.going in self.varying
-        wide = [carry in self.varying for carry in loop.carries]
-        initial = list(map(self._get, loop.initial, wide))
-        if diverges:  # it also carries what each lane had when it last ran, and which are still running
-            initial += [*(self._get(x, True) for x in loop.initial), mask or constant(True, BOOL, self.width)]
         before, head, turn, after = code.label, code.block(), code.block(), code.block()
+        initial: dict[Value, Value] = {}  # of each value that passes from turn to turn
+
+        def carried(first: Value) -> Value:
+            initial[value := code.fresh(first.type)] = first
+            return value
+
+        wide = [carry in self.varying for carry in loop.carries]
+        carries = results = list(map(carried, map(self._get, loop.initial, wide)))
+        if diverges:  # a lane's results are what it had after its own last turn
+            results = [carried(self._get(x, True)) for x in loop.initial]
+            mask = running = carried(mask or constant(True, BOOL, self.width))
         code.end(f"br label %{head}", head)
-        carried = [code.fresh(value.type) for value in initial]
-        for carry, value in zip(loop.carries, carried, strict=False):
+        for carry, value in zip(loop.carries, carries, strict=True):
             self._define(carry, value)
-        self._block(loop.test, carried[-1] if diverges else mask)
+        self._block(loop.test, mask)
         going = self._get(loop.going, diverges)
         if diverges:
-            mask = code.binary("and", carried[-1], going)
-            going = code.call(f"llvm.vector.reduce.or.{mask.type.suffix}", Type(BOOL), mask)
+            mask = staying = code.binary("and", running, going)
+            going = code.call(f"llvm.vector.reduce.or.{staying.type.suffix}", Type(BOOL), staying)
         code.end(f"br {going}, label %{turn}, label %{after}", turn)
+
         self._block(loop.body, mask)
-        following, results = list(map(self._get, loop.following, wide)), carried
-        if diverges and mask:
-            results = carried[len(wide) : -1]
-            pairs = zip(loop.following, results, strict=True)
-            following += [*(code.select(mask, self._get(new, True), old) for new, old in pairs), mask]
-        for value, first, later in zip(carried, initial, following, strict=True):
-            code.phi(head, value, {before: first, code.label: later})
+        following = dict(zip(carries, map(self._get, loop.following, wide), strict=True))
+        if diverges:
+            following[running] = staying
+            for old, new in zip(results, loop.following, strict=True):
+                following[old] = code.select(staying, self._get(new, True), old)
+        for value, first in initial.items():
+            code.phi(head, value, {before: first, code.label: following[value]})
         code.end(f"br label %{head}", after)
         for result, value in zip(loop.results, results, strict=True):
             self._define(result, value)

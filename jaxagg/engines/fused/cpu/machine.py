@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+import psutil
 
 from ... import cores
 from ...base import aligned_zeros
@@ -45,7 +46,9 @@ class CpuMachine:
         self.compiled, self.vectors = compiled, lanes // compiled.width
         self.arrays = {table: self._table(table, self.vectors) for table in compiled.kept}
         passing = [table for table in compiled.layouts if table not in self.arrays]
-        threads = range(min(cores.count(), self.vectors))
+        each = sum(compiled.layouts[table].span * table.dtype.itemsize for table in passing)
+        fitting = psutil.virtual_memory().available // (2 * each + 1)
+        threads = range(max(min(cores.count(), self.vectors, fitting), 1))
         self.scratch = [{table: self._table(table, 1) for table in passing} for _ in threads]
 
     def _table(self, table: Memory, vectors: int) -> np.ndarray:

@@ -61,8 +61,9 @@ def _with_copies(kernel: Kernel, homes: dict[Memory, Memory], ends: dict[Memory,
     """
     before, after = Kernel(), Kernel()
     for table in kernel.kept:
-        _copy(before, homes[table], table, table.size or 0)
-        _copy(after, table, ends[table], table.size or 0)
+        if table.size:  # Dr.Jit refuses a gather from an empty buffer, even one that never runs
+            _copy(before, homes[table], table, table.size)
+            _copy(after, table, ends[table], table.size)
     return before.body + kernel.body + after.body
 
 
