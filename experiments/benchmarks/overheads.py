@@ -53,6 +53,16 @@ def many_settings() -> Figures:
     yield "1,000 settings × 16 seeds, set-up included, s", many
 
 
+def exact_regret() -> Figures:
+    for engine, episodes in (("fused", 4000), ("scan", 1000)):
+        run = functools.partial(ja.run, RIVER, LEARNER, episodes=episodes, seeds=1024, engine=engine)
+        rounds = [
+            [seconds(functools.partial(run, regret=kind)) for kind in ("exact", "gap")] for _ in range(8)
+        ]
+        exact, gap = np.min(rounds, axis=0)
+        yield f"exact regret ÷ gap regret on RiverSwim, {engine}", exact / gap
+
+
 def peak_memory() -> Figures:
     # A child's `ru_maxrss` starts from its parent's, so this reads the kernel's own figure (Linux only).
     report = "; print([line.split()[1] for line in open('/proc/self/status') if 'VmHWM' in line][0])"
@@ -118,6 +128,6 @@ def tables() -> Figures:
 
 if __name__ == "__main__":
     table = Table("what", "measured")
-    for group in (start_up, many_settings, peak_memory, checkpoints, theory, tables):
+    for group in (start_up, many_settings, exact_regret, peak_memory, checkpoints, theory, tables):
         for what, figure in group() if group.__name__ in sys.argv[1:] or len(sys.argv) == 1 else ():
             table.add(what, figure)

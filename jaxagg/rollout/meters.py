@@ -89,23 +89,14 @@ class Exact(Meter):
 def policy_losses(mdp: MDP, gaps: Array, policy: Policy) -> Array:
     """V* − V^π at the first stage, [S]. As a sum of gaps it is never negative, and is 0 if π is optimal."""
     assert mdp.horizon is not None
-    states, last, ahead = jnp.arange(mdp.num_states, dtype=jnp.int32), mdp.horizon - 1, _expectation(mdp)
+    states, last = jnp.arange(mdp.num_states, dtype=jnp.int32), mdp.horizon - 1
 
     def step_back(done: Array, losses: Array) -> Array:
         stage = last - done
-        action_losses = read(gaps, stage) + ahead(losses, stage)
-        return expected(jax.vmap(policy, (0, None))(states, stage), action_losses)
+        ahead = expected(read(mdp.probs, stage), read(losses, read(mdp.successors, stage)))
+        return expected(jax.vmap(policy, (0, None))(states, stage), read(gaps, stage) + ahead)
 
     return jax.lax.fori_loop(jnp.int32(0), jnp.int32(last + 1), step_back, jnp.zeros(mdp.num_states))
-
-
-def _expectation(mdp: MDP) -> Callable[[Array, Array], Array]:
-    """(values [S], stage) → the expected value of the next state, [S, A]."""
-    if len(mdp.probs) == 1 and mdp.num_states <= 8:  # a small dense product beats looking up successors
-        leads_to = mdp.successors[0, ..., None] == jnp.arange(mdp.num_states)
-        dense = (mdp.probs[0, ..., None] * leads_to).sum(-2)
-        return lambda values, stage: expected(dense, values)
-    return lambda values, stage: expected(read(mdp.probs, stage), read(values, read(mdp.successors, stage)))
 
 
 def optimality_gaps(mdp: MDP) -> Array:
