@@ -91,6 +91,14 @@ def test_float_arithmetic_is_exact(dtype):
     assert_agrees(function, *pairs(dtype))
 
 
+def test_division_by_a_constant_rounds_once():
+    def thirds(x):
+        return x / 3.0, lax.fori_loop(0, 2, lambda _, y: y / 49.0, x)
+
+    x = np.arange(200.0)
+    np.testing.assert_array_equal(on_fused(thirds, x), [x / 3, x / 49 / 49])
+
+
 def test_float_remainder_equals_c():
     a, b = pairs(np.float64)
     with np.errstate(all="ignore"):

@@ -21,10 +21,19 @@ _TYPES = {
     "float32": ("Float32", "ArrayXf"),
     "float64": ("Float64", "ArrayXf64"),
 }
+
+
+def _divide(a: Array, b: Array) -> Array:
+    if not dr.is_float_v(a):
+        return a // b  # which truncates in Dr.Jit
+    # It would multiply by a literal's reciprocal, and so round twice.
+    return a / (dr.opaque(type(b), b[0]) if b.state == dr.VarState.Literal else b)
+
+
 _OPERATIONS: dict[str, Callable[..., Array]] = {
     **{op: getattr(operator, op) for op in ("add", "sub", "mul", "neg", "xor", "eq", "lt", "le")},
     **{op: getattr(dr, op) for op in ("select", "abs", "sqrt", "floor", "ceil", "trunc", "fma")},
-    "div": lambda a, b: a / b if dr.is_float_v(a) else a // b,  # Dr.Jit's `//` truncates
+    "div": _divide,
     "rem": operator.mod,
     "and": operator.and_,
     "or": operator.or_,
