@@ -135,7 +135,7 @@ class DiscountedLearner(AgentStateLearner):
         }
 
     def _rules(self, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        starts = np.append(0, self.phase_starts())
+        starts = np.insert(self.phase_starts(), 0, 0)
         with float64():  # a user's schedule may call JAX
             tau, beta = self.rule(1.0 * starts[starts.searchsorted(times, "right") - 1], 1.0 * times, np)
         return np.broadcast_to(tau, times.shape), np.broadcast_to(beta, times.shape)
