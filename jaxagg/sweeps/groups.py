@@ -96,11 +96,11 @@ class Group:
         """The engine's name and, if "auto" had to settle for scan, why."""
         if wanted == "scan":
             return "scan", None
-        candidates = (
-            [_ON_CPU] if wanted == "auto" and lanes <= _LANES_A_CORE * cores.count() else ["fused", _ON_CPU]
-        )
+        candidates = [_ON_CPU] if wanted == "auto" and lanes <= _LANES_A_CORE * cores.count() else ["fused"]
+        if candidates == ["fused"] and find_backend() != Cpu():
+            candidates.append(_ON_CPU)  # which takes larger tables than a GPU does
         sample = self.batch(np.array(list(self.settings)[:2]), np.zeros(1, np.uint32))
-        for name in candidates:  # a CPU takes larger tables than a GPU does
+        for name in candidates:
             try:
                 self._fused(name).prepare(sample)
             except Unsupported as error:

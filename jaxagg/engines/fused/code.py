@@ -69,8 +69,7 @@ class Scalar:
     __mul__, __rmul__ = _operator("mul"), _operator("mul", True)
     __truediv__, __rtruediv__ = _operator("div"), _operator("div", True)
     __floordiv__, __mod__ = _operator("div"), _operator("rem")  # both truncate
-    __and__, __rand__ = _operator("and"), _operator("and", True)
-    __or__, __xor__ = _operator("or"), _operator("xor")
+    __and__, __or__, __xor__ = _operator("and"), _operator("or"), _operator("xor")
     __lshift__, __rshift__ = _operator("shl"), _operator("shr")
     __lt__, __gt__ = _operator("lt"), _operator("lt", True)
     __le__, __ge__ = _operator("le"), _operator("le", True)

@@ -11,7 +11,8 @@ import numpy as np
 
 from ...base import aligned_zeros
 from ..code import Block, Memory
-from ..kernel import Kernel
+from ..kernel import Index, Kernel
+from ..values import for_each
 from .replay import Array, Replay, array_type
 
 Result = TypeVar("Result")
@@ -61,19 +62,17 @@ def _with_copies(kernel: Kernel, homes: dict[Memory, Memory], ends: dict[Memory,
     """
     before, after = Kernel(), Kernel()
     for table in kernel.kept:
-        if table.size:  # Dr.Jit refuses a gather from an empty buffer, even one that never runs
-            _copy(before, homes[table], table, table.size)
-            _copy(after, table, ends[table], table.size)
+        _copy(before, homes[table], table, table.size or 0)
+        _copy(after, table, ends[table], table.size or 0)
     return before.body + kernel.body + after.body
 
 
 def _copy(kernel: Kernel, source: Memory, target: Memory, size: int) -> None:
-    def turn(carries: list[Any]) -> list[Any]:
-        there, here = ((kernel.lane if memory.size is None else 0, *carries) for memory in (source, target))
+    def move(index: Index) -> None:
+        there, here = ((kernel.lane if memory.size is None else 0, *index) for memory in (source, target))
         kernel.store(target, here, (1, size), kernel.load(source, there, (1, size)), kernel.true)
-        return [carries[0] + 1]
 
-    kernel.loop([kernel.integer(0)], lambda carries: carries[0] < size, turn)
+    for_each(kernel, [size], move)
 
 
 class GpuMachine:
