@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from . import checks
@@ -16,12 +17,12 @@ from .models.aggregation import Aggregation, FunctionAggregation, Grid, Identity
 from .models.environment import Environment
 from .models.finite import check_size
 from .models.mdp import MDP
-from .precision import float64
+from .precision import float64, require_float64
 from .pytree import Array
 from .rng import ENVIRONMENT, Rng
 from .tables import for_every_state
 from .theory import solve
-from .theory.cover import cover, least_width, widest_cell
+from .theory.cover import cover, least_width, traced_cover, widest_cell
 
 __all__ = ["by_value", "from_array", "from_function", "from_partition", "grid", "identity", "random"]
 
@@ -54,21 +55,54 @@ def by_value(env: MDP, *, epsilon: float | None = None, cells: int | None = None
     Each stage's values are sorted and covered greedily by intervals of width ε, which is optimal. Values
     that differ only by rounding count as equal, so the measured ε may exceed `epsilon` by that much.
 
+    `epsilon` may be traced, so that `jax.vmap` can map over it. A learner's tables then have room for
+    `cells` cells, by default as many as any ε needs. If that is too few, `simulate` gives NaN.
+
     Args:
         env: An episodic finite MDP.
         epsilon: The most that Q* may vary within a cell, in the model's reward units.
-        cells: The most cells at any stage. Fewer are used if more would not lower ε.
+        cells: The most cells at any stage. Fewer are used if more would not lower ε, or not below `epsilon`.
     """
     shape = _table_shape(env, "by_value")
-    if (epsilon is None) == (cells is None):
-        raise TypeError("by_value takes exactly one of epsilon= and cells=")
+    if epsilon is None and cells is None:
+        raise TypeError("by_value needs epsilon=, cells= or both")
     width = 0.0 if epsilon is None else checks.number("epsilon", epsilon, 0)
     most = None if cells is None else checks.count("cells", cells)
+    if checks.is_traced((env, epsilon)):
+        return _by_traced_value(env, epsilon, most)
     values = _optimal_q(env)
-    rounding = 8 * len(values) * np.spacing(np.abs(values).max())  # a few last bits from each backup
-    if most is not None:
-        width = least_width(values, most, rounding)
-    return _table(env, cover(values, width + rounding).reshape(shape))
+    if epsilon is None and most is not None:
+        width = least_width(values, most, _rounding(values))
+    table = _table(env, cover(values, width + _rounding(values)).reshape(shape))
+    if most is not None and table.num_cells > most:
+        raise ValueError(f"epsilon={width:g} needs {table.num_cells} cells, but cells={most}")
+    return table
+
+
+def _rounding(values: Array, xp: Any = np) -> Array:
+    """How far apart two equal values of Q* may come out: a few last bits from each backup."""
+    return 8 * len(values) * xp.spacing(abs(values).max())
+
+
+def _by_traced_value(env: MDP, epsilon: Array | None, most: int | None) -> TableAggregation:
+    require_float64("by_value with a traced argument")
+    if epsilon is None or jnp.ndim(epsilon):
+        raise TypeError(
+            "with a traced argument, by_value needs one number as epsilon=. For many, use jax.vmap"
+        )
+    values, is_known = _optimal_q(env), not checks.is_traced(env)
+    needed = int(by_value(env, epsilon=0).num_cells) if is_known else values.shape[1]
+    size = _sized(len(values), min(most or needed, needed))
+    cells, spread = traced_cover(values, epsilon + _rounding(values, jnp), size["capacity"])
+    fits = (cells.max() < size["capacity"]) & (epsilon >= 0)
+    return TableAggregation(
+        num_cells=jnp.where(fits, cells.max(), size["capacity"]) + 1,
+        epsilon=jnp.where(fits, spread, jnp.nan),
+        capacity=size["capacity"],
+        cells=jnp.minimum(cells, size["capacity"] - 1).reshape(_table_shape(env, "by_value")),
+        is_identity=False,
+        model_digest=env.digest if is_known else None,
+    )
 
 
 def from_array(env: MDP, cells: Any) -> TableAggregation:

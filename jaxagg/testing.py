@@ -25,6 +25,7 @@ from .rollout import guards, loop
 from .rollout.meters import Meter
 from .rollout.simulate import check_pair
 from .sweeps.groups import Group, grouped
+from .sweeps.placement import Placement, place
 
 _LANES, _STEPS = 17, 200  # of the short runs
 _SAMPLED_LANES, _SAMPLED_STEPS, _DRAWS = 2048, 32, 4096
@@ -134,8 +135,9 @@ def _check_runs(env: Environment, learner: Learner, culprit: str) -> tuple[tuple
     with _blamed(culprit):
         _check_purity(setting, culprit)
     (group,) = grouped([setting], ())
-    engines = ("scan",) if group.choose_engine("auto", _LANES)[0] == "scan" else ("scan", "fused")
-    finals = [_final_states(group, engine, length) for engine in engines]
+    placement, _ = place(group, "auto", _LANES)
+    engines = ("scan",) if placement.name == "scan" else ("scan", "fused")
+    finals = [_final_states(group, where, length) for where in dict.fromkeys([Placement("scan"), placement])]
     agree = np.ones(_LANES, bool)
     for ours, theirs in zip(finals[0], finals[-1], strict=True):
         agree &= np.isclose(ours, theirs, 1e-6, 1e-9, equal_nan=True).reshape(_LANES, -1).all(-1)
@@ -170,11 +172,11 @@ def _check_purity(setting: loop.Setting, culprit: str) -> None:
     )
 
 
-def _final_states(group: Group, engine: str, length: int) -> list[np.ndarray]:
-    lanes = group.engine(engine).launch(group.batch(np.array([0]), np.arange(_LANES, dtype=np.uint32)))
+def _final_states(group: Group, placement: Placement, length: int) -> list[np.ndarray]:
+    lanes = placement.engine(group).launch(group.batch(np.array([0]), np.arange(_LANES, dtype=np.uint32)))
     records = lanes.advance(np.array([0, length]))[0, :, -1]
     if faults := np.bitwise_or.reduce(records[:, -1].astype(int)):
-        raise AssertionError(f"on the {engine} engine, {guards.explain(faults)}")
+        raise AssertionError(f"on the {placement.name} engine, {guards.explain(faults)}")
     return [leaf[0] for leaf in lanes.states()]
 
 

@@ -1,5 +1,7 @@
+import jax
 import pytest
 from hypothesis import HealthCheck, settings
+from simulated_gpu.stand_in import simulated_gpus
 
 from jaxagg.precision import float64
 
@@ -14,6 +16,14 @@ def x64():
     """JAX's 64-bit mode, for tests that call one-lane functions themselves."""
     with float64():
         yield
+
+
+@pytest.fixture
+def gpus():
+    """A context manager, within which JAX's CPU passes for a GPU."""
+    if jax.default_backend() != "cpu":
+        pytest.skip("the stand-in driver needs JAX_PLATFORMS=cpu")
+    return simulated_gpus
 
 
 @pytest.fixture(params=["scan", "fused"])

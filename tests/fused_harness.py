@@ -1,19 +1,19 @@
-"""Runs any one-lane JAX function on each back end of the fused engine, and on XLA to compare."""
+"""Runs any one-lane JAX function on each target of the fused engine, and on XLA to compare."""
 
+import contextlib
 import copy
-import functools
-import importlib
 from dataclasses import dataclass
 from unittest import mock
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from simulated_gpu import stand_in, toolkit
 
+from jaxagg.engines import devices
 from jaxagg.engines.base import Batch
-from jaxagg.engines.fused.backend import find_backend, import_drjit
 from jaxagg.engines.fused.cpu import compiler
-from jaxagg.engines.fused.cpu.machine import Cpu
+from jaxagg.engines.fused.cpu.launch import Cpu
 from jaxagg.engines.fused.engine import FusedEngine
 from jaxagg.engines.process import Process
 from jaxagg.precision import float64
@@ -25,42 +25,47 @@ QUICK = {"xla_backend_optimization_level": 0}
 class CpuOfWidth(Cpu):
     lanes: int = 1
 
-    def width(self, lanes):
+    def width(self, lanes, lane_bytes):
         return self.lanes
 
-    def compile(self, kernel, width):
+    def compile(self, recording, width):
         """Vectors of 8 are compiled as they are for users, without AVX-512."""
         features = copy.copy(compiler.features())
         if width == 8:
             features.update({name: False for name in features if name.startswith(("avx512", "avx10"))})
         with mock.patch.object(compiler, "features", lambda: features):
-            return super().compile(kernel, width)
+            return super().compile(recording, width)
+
+    @contextlib.contextmanager
+    def engine(self, process, varies):
+        engine = FusedEngine(process, varies, ())
+        engine.target = self
+        yield engine
 
 
-@functools.cache
-def gpu_backend():
-    """The GPU's back end: on a GPU, or else on Dr.Jit's LLVM target. None without either."""
-    if find_backend().device != "cpu":
-        return find_backend()
-    dr = import_drjit()
-    if not dr.has_backend(dr.JitBackend.LLVM) or dr.detail.llvm_version()[0] < 15:
-        return None
-    from jaxagg.engines.fused.gpu.machine import Gpu
+@dataclass(frozen=True)
+class AnyGpu:
+    """This machine's GPU, or else a simulated one."""
 
-    return Gpu(importlib.import_module("drjit.llvm"), "stand-in", 256 << 10, None)
+    @contextlib.contextmanager
+    def engine(self, process, varies):
+        first = jax.local_devices()[0]
+        with contextlib.nullcontext() if devices.is_nvidia(first) else stand_in.simulated_gpus():
+            yield FusedEngine(process, varies, (first,))
 
 
 def backends(widths=(1, 8, 16)):
-    return [*(CpuOfWidth(lanes=width) for width in widths), *filter(None, [gpu_backend()])]
+    has_gpu = devices.is_nvidia(jax.local_devices()[0]) or toolkit.is_complete()
+    return [*(CpuOfWidth(lanes=width) for width in widths), *[AnyGpu()] * has_gpu]
 
 
 def on_xla(function, *arguments):
-    with float64():
+    with float64(), jax.default_device(devices.nearest_to_host()):
         return jax.tree.map(np.asarray, jax.jit(jax.vmap(function), compiler_options=QUICK)(*arguments))
 
 
 def on_fused(function, *arguments, on=None):
-    """Like `jax.vmap(function)(*arguments)`, with the same values from every back end.
+    """Like `jax.vmap(function)(*arguments)`, with the same values from every target.
 
     Each lane is a setting, and the result is its first state.
     """
@@ -69,14 +74,14 @@ def on_fused(function, *arguments, on=None):
         process = Process(
             one, lambda p, _: function(*p), lambda p, s, *_: s, lambda *_: jnp.zeros(1), lambda *_: {}
         )
-        engines = [FusedEngine(process, (True,) * len(one), backend) for backend in on or backends()]
         tree = jax.tree.structure(jax.eval_shape(function, *one))
-    batch = Batch(arguments, len(arguments[0]), np.zeros(1, np.uint32))
-    first, *others = (engine.launch(batch).states() for engine in engines)
-    for engine, leaves in zip(engines[1:], others, strict=True):
-        for number, (got, wanted) in enumerate(zip(leaves, first, strict=True)):
-            np.testing.assert_array_equal(got, wanted, err_msg=f"result {number} on {engine.backend}")
-    return tree.unflatten([leaf[:, 0] for leaf in first])
+    batch, results = Batch(arguments, len(arguments[0]), np.zeros(1, np.uint32)), []
+    for backend in on or backends():
+        with backend.engine(process, (True,) * len(one)) as engine:
+            results.append(engine.launch(batch).states())
+        for number, (got, wanted) in enumerate(zip(results[-1], results[0], strict=True)):
+            np.testing.assert_array_equal(got, wanted, err_msg=f"result {number} on {backend}")
+    return tree.unflatten([leaf[:, 0] for leaf in results[0]])
 
 
 def assert_agrees(function, *arguments, ulps=0, on=None):

@@ -170,8 +170,11 @@ def test_a_measured_epsilon_is_not_lent_to_another_model():
 @pytest.mark.parametrize(
     ("build", "message"),
     [
-        (aggregation.by_value, "exactly one"),
-        (lambda env: aggregation.by_value(env, epsilon=0.1, cells=2), "exactly one"),
+        (aggregation.by_value, "needs epsilon=, cells= or both"),
+        (
+            lambda env: aggregation.by_value(env, epsilon=0.1, cells=2),
+            r"epsilon=0.1 needs \d+ cells, but cells=2",
+        ),
         (lambda env: aggregation.by_value(env, epsilon=-1), "epsilon must lie"),
         (lambda env: aggregation.by_value(env, cells=0), "cells must be at least 1"),
         (lambda env: aggregation.by_value(Plane(), cells=2), "no tables"),

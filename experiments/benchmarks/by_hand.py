@@ -177,13 +177,19 @@ extern "C" __global__ void aq_ucb(
 """
 
 
+def cuda_arguments(model: Tables) -> tuple[tuple[str, ...], list[np.ndarray]]:
+    """The options that compile the CUDA kernel for a model, and the tables that it then takes."""
+    names = "HORIZON", "STATES", "ACTIONS", "BRANCHING", "WIDTH"
+    sizes = zip(names, (*model.cells.shape, model.probs.shape[-1], model.cells.max() + 1), strict=True)
+    arrays = model.successors, model.probs.cumsum(-1), model.rewards, model.gaps, model.cells
+    return tuple(f"-D{name}={size}" for name, size in sizes), list(map(np.ascontiguousarray, arrays))
+
+
 def cuda_aq_ucb(model: Tables, episodes: int, lanes: int) -> Runner:
     import cupy
 
-    names = "HORIZON", "STATES", "ACTIONS", "BRANCHING", "WIDTH"
-    sizes = zip(names, (*model.cells.shape, model.probs.shape[-1], model.cells.max() + 1), strict=True)
-    kernel = cupy.RawKernel(CUDA_SOURCE, "aq_ucb", options=tuple(f"-D{name}={size}" for name, size in sizes))
-    arrays = model.successors, model.probs.cumsum(-1), model.rewards, model.gaps, model.cells
+    options, arrays = cuda_arguments(model)
+    kernel = cupy.RawKernel(CUDA_SOURCE, "aq_ucb", options=options)
     arguments = cupy.empty(lanes), np.int32(lanes), np.int32(episodes), *map(cupy.asarray, arrays)
 
     def run() -> np.ndarray:

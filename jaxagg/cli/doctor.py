@@ -2,17 +2,19 @@
 
 import collections
 import importlib.util
+import os
 import platform
-import shutil
 
 import jax
 import numpy as np
 
 from .. import envs, learners
-from ..engines.fused.backend import find_backend
-from ..sweeps import memory
+from ..engines import devices, host
+from ..learners.base import Learner
+from ..models.environment import Environment
 from ..sweeps.api import run
 from ..sweeps.describe import versions
+from ..sweeps.memory import size_text
 
 _EXTRAS = ("gymnasium", "gymnax", "dask")
 
@@ -20,22 +22,23 @@ _EXTRAS = ("gymnasium", "gymnax", "dask")
 def examine() -> None:
     """Raises if an engine does not work."""
     _line("versions", f"{versions()}, Python {platform.python_version()}")
-    _line("machine", f"{platform.platform()}, {memory.size_text(memory.free_memory())} free")
-    devices = collections.Counter(device.device_kind for device in jax.local_devices())
-    _line("devices", ", ".join(f"{count} x {kind}" for kind, count in devices.items()))
-    if jax.default_backend() == "cpu" and shutil.which("nvidia-smi"):
-        _line("advice", 'JAX is not using an NVIDIA GPU. If there is one, pip install "jax[cuda12]"')
+    _line("machine", f"{platform.platform()}, {host.cores()} cores, {size_text(host.free_memory())} free")
+    local = jax.local_devices()
+    kinds = collections.Counter(device.device_kind for device in local)
+    _line("devices", ", ".join(f"{count} x {kind}" for kind, count in kinds.items()))
+    if devices.has_unused_gpu():
+        hiding = [name for name in ("JAX_PLATFORMS", "CUDA_VISIBLE_DEVICES") if name in os.environ]
+        remedy = f"Look at {' and '.join(hiding)}, or" if hiding else "To use it,"
+        _line("advice", f'JAX is not using this machine\'s NVIDIA GPU. {remedy} pip install "jax[cuda12]"')
     _line("extras", ", ".join(f"{n} {'yes' if importlib.util.find_spec(n) else 'no'}" for n in _EXTRAS))
     reference = _trial("scan")
-    _line("scan", f"works, on {jax.local_devices()[0].device_kind}")
-    backend = find_backend()
+    _line("scan", f"works, on {devices.described(local)}")
     if not np.allclose(_trial("fused"), reference, rtol=1e-9, atol=0):
         raise RuntimeError("the fused engine disagrees with scan on this machine. Use --engine scan")
-    _line("fused", f"works, on {backend.device}, and agrees with scan")
-    if backend.device != "cpu":
-        _line(
-            "limit", f"a lane's tables may take {backend.lane_bytes >> 10:,} KiB; larger ones run on the CPU"
-        )
+    on_gpu = devices.is_nvidia(local[0])
+    _line("fused", f"works, on {devices.described(local) if on_gpu else 'cpu'}, and agrees with scan")
+    if on_gpu:
+        _check_gpu()
 
 
 def _trial(engine: str) -> np.ndarray:
@@ -43,7 +46,18 @@ def _trial(engine: str) -> np.ndarray:
     return run(env, learner, episodes=20, seeds=4, engine=engine, progress=False)["regret"].values
 
 
+def _check_gpu() -> None:
+    """Runs three unlike kernels. A GPU refuses to run one that has not first given the CPU's bits."""
+    river = envs.river_swim(horizon=6)
+    cases: list[tuple[Environment, Learner, str]] = [
+        (river, learners.AQUCB(bonus_scale=0.01), "episodes"),
+        (river, learners.UCBVI(bonus_scale=0.01), "episodes"),
+        (envs.river_swim(), learners.OptimisticQ(bonus_scale=0.01), "steps"),
+    ]
+    for env, learner, unit in cases:
+        run(env, learner, seeds=64 * jax.local_device_count(), engine="fused", progress=False, **{unit: 2})
+        _line("gpu", f"{type(learner).__name__} gives the CPU's bits")
+
+
 def _line(name: str, value: str) -> None:
-    print(
-        f"{name + ':':10}{value}", flush=True
-    )  # a trial that aborts the process must not take these with it
+    print(f"{name + ':':10}{value}", flush=True)  # these must show even if a trial ends the process

@@ -1,5 +1,6 @@
 """What an engine is given, and what it offers."""
 
+import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,14 +10,17 @@ from typing import Any, Protocol
 import numpy as np
 from jax.extend import source_info_util
 
+from .devices import Device
+
 # JAX's records of where an operation was made, and of the calls around it, innermost first.
 Source = tuple[Any, ...]
 _PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
 CACHE_LINE = 64
+ENGINES = ("auto", "scan", "fused")
 
 
 class Unsupported(Exception):
-    """The fused engine cannot run this code, or cannot run here."""
+    """The fused engine cannot run this code, or cannot run here. The message is a noun phrase."""
 
     def __init__(self, what: str, source: Source = ()) -> None:
         self.what, self.source = what, source
@@ -26,7 +30,18 @@ class Unsupported(Exception):
 
     def at(self, source: Source) -> "Unsupported":
         """The same error with the user's line, unless it has one."""
-        return self if self.source else Unsupported(self.what, source)
+        return self if self.source else type(self)(self.what, source)
+
+
+class TooLarge(Unsupported):
+    """A lane's tables do not fit on this kind of device, though they may on another."""
+
+
+def without_fusing(wanted: str, refusal: Unsupported) -> str:
+    """The line that says why "auto" falls back on scan. Raises if the fused engine itself was `wanted`."""
+    if wanted == "fused":
+        raise ValueError(f"the fused engine cannot handle {refusal}") from None
+    return f"using the slower scan engine, because the fused one cannot handle {refusal}"
 
 
 @dataclass(frozen=True)
@@ -58,18 +73,25 @@ class Engine(Protocol):
     name: str
     device: str
     most_marks: int  # in one call of `advance`, after the first
-    free_memory: int | None  # bytes on an accelerator; None on the host
+    devices: tuple[Device, ...]  # none means the host's cores
+    working_bytes: int  # that each lane needs during a segment, besides its state
 
     def launch(self, batch: Batch, states: Sequence[np.ndarray] | None = None) -> Lanes:
         """Starts a batch, or takes it up from `states`."""
 
 
-def padded_marks(marks: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
-    """The `marks` and `count` arguments of a segment, in shapes that never change."""
-    return np.pad(marks.astype(np.int32), (0, most + 1 - len(marks))), np.array(len(marks) - 1, np.int32)
+def power_of_two(size: float) -> int:
+    """The least power of two that is at least `size`."""
+    return 1 << max(math.ceil(size) - 1, 0).bit_length()
 
 
-def aligned_zeros(size: int, dtype: np.dtype) -> np.ndarray:
-    """A flat array that starts on a cache line."""
-    raw = np.zeros(size * dtype.itemsize + CACHE_LINE, np.uint8)
-    return raw[-raw.ctypes.data % CACHE_LINE :][: size * dtype.itemsize].view(dtype)
+def power_of_two_within(size: int) -> int:
+    """The greatest power of two that is at most `size`, or 1."""
+    return 1 << max(size.bit_length() - 1, 0)
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """An array that starts on a cache line."""
+    size = math.prod(shape) * dtype.itemsize
+    raw = np.zeros(size + CACHE_LINE, np.uint8)
+    return raw[-raw.ctypes.data % CACHE_LINE :][:size].view(dtype).reshape(shape)

@@ -1,7 +1,9 @@
 """What one lane does, traced once for both engines."""
 
+import copy
 import functools
 import hashlib
+import math
 import re
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -22,6 +24,7 @@ class Process:
         advance: (params, state, begin, end) → state, from time `begin` to time `end`
         observe: (params, state) → a float64 vector, recorded at each mark
         finish: (params, state) → a dict of arrays, wanted once at the end
+        name: What to call its kernels' files.
     """
 
     def __init__(
@@ -31,6 +34,7 @@ class Process:
         advance: Callable[[Any, Any, Array, Array], Any],
         observe: Callable[[Any, Any], Array],
         finish: Callable[[Any, Any], dict[str, Array]],
+        name: str = "kernel",
     ) -> None:
         def advance_and_observe(params: Any, state: Any, begin: Array, end: Array) -> tuple[Any, Array]:
             state = advance(params, state, begin, end)
@@ -40,6 +44,31 @@ class Process:
         self.advance, (_, row) = _trace(advance_and_observe, params, state, np.int32(0), np.int32(0))
         self.finish, self.outputs = _trace(finish, params, state)
         self.params, self.state, self.width = jax.tree.leaves(params), jax.tree.leaves(state), row.size
+        self.name = name
+
+    def without_tracers(self) -> tuple["Process", list[Array]]:
+        """This process with a further parameter for each tracer that its code closed over, and those tracers.
+
+        A user who maps over `c` in `lambda n: c / n` gives the code such a tracer.
+        """
+        jaxprs = self.start, self.advance, self.finish
+        found = {id(x): x for jaxpr in jaxprs for x in jaxpr.consts if isinstance(x, jax.core.Tracer)}
+        if not found:
+            return self, []
+        opened, own = copy.copy(self), len(self.params)
+        specs = [jax.ShapeDtypeStruct(tracer.shape, tracer.dtype) for tracer in found.values()]
+
+        def taking_them(closed: Any) -> Any:
+            def run(params: list[Array], captured: list[Array], rest: list[Array]) -> Any:
+                given = dict(zip(found, captured, strict=True))
+                consts = [given.get(id(constant), constant) for constant in closed.consts]
+                return jax.core.eval_jaxpr(closed.jaxpr, consts, *params, *rest)
+
+            return _trace(run, closed.in_avals[:own], specs, closed.in_avals[own:])[0]
+
+        opened.start, opened.advance, opened.finish = map(taking_them, jaxprs)
+        opened.params = self.params + specs
+        return opened, list(found.values())
 
     def segment(
         self, params: list[Array], state: list[Array], marks: Array, count: Array, records: Array
@@ -80,6 +109,21 @@ class Process:
 def _trace(function: Callable[..., Any], *arguments: Any) -> tuple[Any, Any]:
     # JAX caches traces by function, which would miss a change to a global that users' code reads.
     return jax.make_jaxpr(lambda *given: function(*given), return_shape=True)(*arguments)
+
+
+def working_bytes(closed: Any) -> int:
+    """Roughly the memory that XLA needs for one lane of a jaxpr: a few of the largest array that it makes."""
+    made = (var.aval for jaxpr in _nested(closed) for eqn in jaxpr.eqns for var in eqn.outvars)
+    return 4 * max((math.prod(a.shape) * a.dtype.itemsize for a in made if hasattr(a, "dtype")), default=8)
+
+
+def _nested(closed: Any) -> Iterator[Any]:
+    """A jaxpr and all those inside it."""
+    yield closed
+    for eqn in closed.eqns:
+        for inner in jax.tree.leaves(eqn.params):
+            if hasattr(inner, "eqns"):
+                yield from _nested(inner)
 
 
 def _constants(closed: Any) -> Iterator[Any]:

@@ -58,6 +58,24 @@ class Piece:
             self, times=times, curves=curves, outputs=self.outputs if passed[-1] else {}
         )
 
+    def halves(self) -> list["Piece"]:
+        """An unfinished piece as two, cut between its settings or, if it has one, between its seeds."""
+        axis = 0 if len(self.settings) > 1 else 1
+        middle = len((self.settings, self.seeds)[axis]) // 2
+
+        def half(part: slice) -> "Piece":
+            rows, columns = (part, slice(None)) if axis == 0 else (slice(None), part)
+            return dataclasses.replace(
+                self,
+                settings=self.settings[rows],
+                seeds=self.seeds[columns],
+                curves=self.curves[rows, columns] if self.done else self.curves,
+                outputs={},
+                states=self.states and [leaf[rows, columns] for leaf in self.states],
+            )
+
+        return [half(slice(middle)), half(slice(middle, None))]
+
     def summarised(self) -> Self:
         if self.summaries is not None:
             return self

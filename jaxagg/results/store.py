@@ -93,15 +93,17 @@ class Store:
             for path in [path for path in self.folder.glob(pattern) if path.name not in listed]:
                 path.unlink()
 
-    def write(self, piece: Piece) -> None:
-        """Commits a piece, in place of its earlier version."""
-        key, name = f"{piece.settings[0]}:{piece.seeds[0]}", f"piece-{uuid.uuid4().hex[:12]}.npz"
-        with atomically(self.folder / name) as temporary, temporary.open("wb") as file:
-            np.savez(file, **piece.to_arrays())  # type: ignore[arg-type]
-        replaced = self.files.get(key)
-        self._commit(self.files | {key: name})
-        if replaced:
-            (self.folder / Path(replaced).name).unlink()
+    def write(self, *pieces: Piece) -> None:
+        """Commits a piece in place of its earlier version, or the parts of one in place of the whole."""
+        files = {}
+        for piece in pieces:
+            name = files[f"{piece.settings[0]}:{piece.seeds[0]}"] = f"piece-{uuid.uuid4().hex[:12]}.npz"
+            with atomically(self.folder / name) as temporary, temporary.open("wb") as file:
+                np.savez(file, **piece.to_arrays())  # type: ignore[arg-type]
+        replaced = [self.files[key] for key in files if key in self.files]
+        self._commit(self.files | files)
+        for name in replaced:
+            (self.folder / Path(name).name).unlink()
 
     def _commit(self, files: dict[str, str]) -> None:
         content = {"header": self.header_file, "files": files}

@@ -7,6 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from .. import checks
+from ..engines.base import ENGINES
+from ..engines.fused.values import Bytes
+from ..engines.whole_run import WholeRun
 from ..learners.base import Learner
 from ..models.environment import Environment
 from ..models.finite import FiniteModel, check_reward_range
@@ -16,6 +19,7 @@ from ..precision import require_float64
 from ..pytree import Array
 from . import loop
 from .meters import check_policy, meter_for
+from .tracing import process_of
 
 MAX_SEED = 2**32 - 1
 
@@ -38,27 +42,50 @@ def simulate(
     save_at: Any = None,
     regret: str | None = None,
     comparator: Array | None = None,
+    engine: str = "auto",
 ) -> Curves:
     """One seed of one setting, as a pure function for your own `jit` and `vmap`.
 
+    However the calls of `vmap` are nested, all their lanes run as one fused kernel, with the bits of `sweep`.
     It needs JAX's 64-bit mode. `env`, `learner`, `seed` and `comparator` may be traced; the other arguments
-    are those of `run`. Where `run` would raise because users' code misbehaved, the curves turn to NaN.
+    are those of `run`. Where `run` would raise because of a value, the curves turn to NaN.
+
+    Args:
+        seed: An integer below 2³², or a `jax.random.key`, from which one is drawn.
+        engine: "fused", "scan", or "auto" for fused wherever it can run. Derivatives always come from scan.
     """
     require_float64("simulate")
-    length = run_length(episodes, steps)
-    times = save_points(save_at, length)
-    if not checks.is_traced(seed):
-        seed = np.uint32(checks.count("seed", seed, 0, MAX_SEED))
+    engine, length = checks.choice("engine", engine, ENGINES), run_length(episodes, steps)
+    times, (seed, is_valid) = save_points(save_at, length), _lane_seed(seed)
     setting = prepare(env, learner, "episode" if steps is None else "step", length, regret, comparator)
-    setting = jax.tree.map(jnp.asarray, setting)
+    process, captured = process_of(setting)
+    leaves = [*jax.tree.leaves(setting), *captured]
+    params = [jnp.asarray(leaf, spec.dtype) for leaf, spec in zip(leaves, process.params, strict=True)]
+    small = tuple(not checks.is_traced(leaf) and Bytes.can_hold(np.asarray(leaf)) for leaf in leaves)
+    records = WholeRun(process, tuple(times.tolist()), engine, small)(params, seed)
 
-    def to_next_point(lane: loop.Lane, span: tuple[Array, Array]) -> tuple[loop.Lane, Array]:
-        lane = loop.advance(setting, lane, *span)
-        return lane, jnp.where(lane.faults == 0, loop.observe(setting, lane), jnp.nan)
-
-    spans = np.append(0, times[:-1]).astype(np.int32), times.astype(np.int32)
-    _, records = jax.lax.scan(to_next_point, loop.start(setting, seed), spans)
+    if (aggregation := getattr(setting.learner, "aggregation", None)) is not None:
+        is_valid &= aggregation.num_cells <= aggregation.capacity  # which a traced ε may break
+    records = jnp.where(is_valid & (records[:, 2:] == 0), records, jnp.nan)
     return Curves(records[:, 0] if setting.meter.kind else None, records[:, 1], times)
+
+
+def _lane_seed(seed: Any) -> tuple[Array, Array]:
+    """A seed as a uint32, and whether it was in range. Only a traced seed can be out of range."""
+    dtype, shape = getattr(seed, "dtype", np.dtype(int)), getattr(seed, "shape", ())
+    if shape:
+        is_old_key = dtype == np.uint32 and shape == (2,)
+        raise TypeError(
+            f"seed must be one integer or one jax.random.key, not {dtype}{list(shape)}. "
+            + "For a key from jax.random.PRNGKey, pass jax.random.wrap_key_data(key). " * is_old_key
+            + "For many seeds, use jax.vmap"
+        )
+    if jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key):
+        return jax.random.bits(seed, dtype=jnp.uint32), True
+    if not checks.is_traced(seed):
+        return jnp.uint32(checks.count("seed", seed, 0, MAX_SEED)), True
+    narrow = seed.astype(jnp.uint32)
+    return narrow, narrow.astype(float) == seed.astype(float)
 
 
 def run_length(episodes: Any, steps: Any) -> int:

@@ -125,8 +125,8 @@ class Saver:
     def due(self) -> bool:
         return self.pending is not None or time.monotonic() - self.written_at >= self.every
 
-    def write(self, piece: Piece) -> None:
-        self.store.write(piece)
+    def write(self, *pieces: Piece) -> None:
+        self.store.write(*pieces)
         self.written_at = time.monotonic()
 
     @contextlib.contextmanager

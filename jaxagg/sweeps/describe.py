@@ -89,6 +89,6 @@ def _facts(setting: Setting, length: int) -> dict[str, float]:
 
 
 @functools.cache
-def versions(packages: tuple[str, ...] = ("jax", "jaxlib", "llvmlite", "drjit", "numpy")) -> str:
+def versions(packages: tuple[str, ...] = ("jax", "jaxlib", "llvmlite", "numpy")) -> str:
     others = (f"{name} {importlib.metadata.version(name)}" for name in packages)
     return ", ".join([f"jaxagg {__version__}", *others])

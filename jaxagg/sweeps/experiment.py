@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from .. import checks
+from ..engines.base import ENGINES
 from ..results.header import Header, label_of
 from ..rollout import outputs
 from ..rollout.loop import Setting
@@ -15,7 +16,7 @@ from ..rollout.simulate import prepare, run_length, save_points
 from . import memory
 from .describe import describe, facts, own_code
 from .grid import Grid, checked_seeds, listed, shard_of
-from .groups import ENGINES, grouped
+from .groups import grouped
 
 log = logging.getLogger("jaxagg")
 

@@ -10,6 +10,7 @@ from ..results.pieces import Piece
 from . import memory
 from .experiment import Experiment, log
 from .groups import Group
+from .placement import Placement, place
 from .runners import Workers
 from .stepping import Job
 
@@ -30,26 +31,28 @@ def jobs_for(
             continue
         asked = experiment.engine, len(numbers) * len(header.seeds)
         if workers:
-            engine, reason, device_free = workers.call(_survey, group.subset(numbers[:1]), *asked)
+            placement, reason, device = workers.call(_survey, group.subset(numbers[:1]), *asked)
         else:
-            engine, reason, device_free = _survey(group, *asked)
+            placement, reason, device = _survey(group, *asked)
         if reason and reason not in said:
             said.add(reason)
             log.warning("jaxagg: %s", reason)
-        most = memory.batch_lanes(group, len(header.times), len(header.seeds), device_free)
+        most = memory.batch_lanes(group, len(header.times), len(header.seeds), device)
         if workers:  # enough pieces to keep every worker busy
-            most = min(most, max(math.ceil(taken.size / (2 * workers.count())), 16))
+            most = min(most, max(taken.size // workers.tasks(), 1))
         for rows, seeds in _rectangles(numbers, header.seeds, taken, experiment.batch_lanes or most):
             pieces.append(Piece(rows, seeds, header.times))
         for piece in pieces:
-            labels = [header.label(number) for number in piece.settings]
-            yield Job(piece, group, engine, labels, keep_states, header.keep == "summary")
+            labels = {number: header.label(number) for number in piece.settings.tolist()}
+            yield Job(piece, group, placement, labels, keep_states, header.keep == "summary")
 
 
-def _survey(group: Group, wanted: str, lanes: int) -> tuple[str, str | None, int | None]:
-    """The engine where the lanes will run, why it is not fused, and its accelerator's free memory."""
-    name, reason = group.choose_engine(wanted, lanes)
-    return name, reason, group.engine(name).free_memory
+def _survey(
+    group: Group, wanted: str, lanes: int
+) -> tuple[Placement, str | None, memory.Accelerators | None]:
+    """Where the lanes will run, why not in a faster way, and the room that they have there."""
+    placement, reason = place(group, wanted, lanes)
+    return placement, reason, memory.Accelerators.of(placement.engine(group))
 
 
 def _rectangles(

@@ -2,12 +2,14 @@
 
 import concurrent.futures
 import dataclasses
+import math
 import sys
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from ..engines import host
 from ..results.pieces import Piece
 from .checkpoints import Saver
 from .describe import own_code
@@ -35,21 +37,56 @@ def progress_bar(total: int, done: int, wanted: bool | None) -> tqdm:
 
 def run_here(jobs: deque[Job], saver: Saver | None, report: Callable[[int], Any]) -> Iterator[Piece]:
     """Yields each finished piece. `report` gets each segment's episodes or steps, summed over lanes."""
+    failed: dict[int, int] = {}  # for each group, the fewest lanes that have not fitted in memory
     while jobs:
-        stepper = Stepper(jobs.popleft())
-        while True:
-            report(stepper.segment() * stepper.piece.lanes)
-            if stepper.piece.finished:
-                break
-            if saver and saver.due:
-                saver.write(stepper.snapshot())
-                saver.release()
-        piece = stepper.snapshot()
-        del stepper  # its buffers, before the next batch takes as much again
+        job = jobs.popleft()
+        if job.piece.lanes >= failed.get(id(job.group), math.inf):
+            _halve(job, jobs, saver)
+            continue
+        try:
+            piece = _run_to_end(job, saver, report)
+        except MemoryError as error:
+            _check_divisible(job, error)
+            failed[id(job.group)] = job.piece.lanes
+            jobs.appendleft(job)
+            continue
         if saver:
             saver.write(piece)
             saver.release()
         yield piece
+
+
+def _run_to_end(job: Job, saver: Saver | None, report: Callable[[int], Any]) -> Piece:
+    """The finished piece. Meanwhile the job holds the last one that was saved, from which to try again."""
+    stepper = Stepper(job)
+    try:
+        while True:
+            report(stepper.segment() * stepper.piece.lanes)
+            if stepper.piece.finished:
+                return stepper.snapshot()
+            if saver and saver.due:
+                job.piece = stepper.snapshot()
+                saver.write(job.piece)
+                saver.release()
+    except MemoryError:
+        report((job.piece.done - stepper.piece.done) * stepper.piece.lanes)
+        raise
+
+
+def _check_divisible(job: Job, error: MemoryError) -> None:
+    if job.piece.lanes == 1:
+        raise MemoryError(
+            f"not even one lane fits in the memory that is left ({error}). Use fewer cells or a smaller "
+            "model. On a GPU, close other programs that use it, or raise XLA_PYTHON_CLIENT_MEM_FRACTION"
+        ) from None
+
+
+def _halve(job: Job, jobs: deque[Job], saver: Saver | None) -> None:
+    """Puts a job back as two smaller ones. A checkpoint that holds its piece gets the halves instead."""
+    halves = job.piece.halves()
+    if saver and job.piece.done:
+        saver.write(*halves)
+    jobs.extendleft(dataclasses.replace(job, piece=half) for half in reversed(halves))
 
 
 class Workers:
@@ -58,9 +95,18 @@ class Workers:
     def __init__(self, executor: Any) -> None:
         if not hasattr(executor, "submit"):
             raise TypeError(f"executor must be a dask.distributed.Client or an Executor, not {executor!r}")
-        is_dask = hasattr(executor, "get_executor")
-        self.executor = executor.get_executor(pure=False) if is_dask else executor
-        self.count: Callable[[], int] = (lambda: max(len(executor.nthreads()), 1)) if is_dask else (lambda: 4)
+        self.client = executor if hasattr(executor, "get_executor") else None
+        self.executor = executor if self.client is None else executor.get_executor(pure=False)
+
+    def tasks(self) -> int:
+        """The number of tasks to have out at once."""
+        if self.client is not None:  # each of Dask's workers fetches a task while it runs another
+            return 2 * max(len(self.client.nthreads()), 1)
+        # `Executor` has no way to ask. Python's and loky's pools use the first name, and mpi4py the second.
+        sizes = (
+            getattr(self.executor, name, None) for name in ("_max_workers", "num_workers", "max_workers")
+        )
+        return next(filter(None, sizes), host.cores())
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         return self.executor.submit(function, *arguments).result()
@@ -71,13 +117,19 @@ class Workers:
         running: dict[concurrent.futures.Future[Piece], tuple[Job, int]] = {}
         try:
             while jobs or running:
-                while jobs and len(running) < 2 * self.count():
+                while jobs and len(running) < self.tasks():
                     job = jobs.popleft()
                     sent = dataclasses.replace(job, group=job.group.subset(job.piece.settings))
                     task = self.executor.submit(run_for, sent, seconds, own_code([job.group]))
                     running[task] = job, job.piece.done
                 for future in concurrent.futures.wait(running, 0.25, concurrent.futures.FIRST_COMPLETED).done:
-                    (job, before), piece = running.pop(future), future.result()
+                    job, before = running.pop(future)
+                    try:
+                        piece = future.result()
+                    except MemoryError as error:
+                        _check_divisible(job, error)
+                        _halve(job, jobs, saver)
+                        continue
                     report((piece.done - before) * piece.lanes)
                     if saver:
                         saver.write(piece)

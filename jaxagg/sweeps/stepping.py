@@ -1,23 +1,26 @@
 """Running one piece, in segments short enough for progress, Ctrl-C and checkpoints."""
 
+import contextlib
 import dataclasses
 import time
 import weakref
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from ..engines.base import Engine
+from ..engines.base import Engine, Unsupported
 from ..results.pieces import Piece
 from ..results.store import CheckpointError
 from ..rollout import guards
 from .describe import own_code, versions
-from .groups import Group, scan_engine
+from .groups import Group
+from .placement import Placement, output_engine
 
-SEGMENT_SECONDS = 0.6  # a kernel cannot be interrupted, and on a GPU each segment takes about 10 ms to replay
-_FEW_LANES = 64  # fewer than this take no less time
-# Episodes or steps a second, times lanes, that each engine last reached.
-_PACE: weakref.WeakKeyDictionary[Engine, float] = weakref.WeakKeyDictionary()
+SEGMENT_SECONDS = 0.6  # a kernel cannot be interrupted
+_WORK_PER_OVERHEAD = 4  # segments grow past that time rather than spend over a fifth of it on fixed costs
+# For each engine, the episodes or steps a second that it last reached, and with how many lanes.
+_PACE: weakref.WeakKeyDictionary[Engine, tuple[float, int]] = weakref.WeakKeyDictionary()
 
 
 class LaneFault(RuntimeError):
@@ -36,45 +39,60 @@ class Job:
 
     piece: Piece
     group: Group
-    engine: str
-    labels: list[str]
+    placement: Placement
+    labels: dict[int, str]
     keep_states: bool
     summarise: bool
 
 
 class Stepper:
+    """A job that is under way. The job's own piece stays as it was, so that it can be run again.
+
+    Attributes:
+        overhead: The seconds that a segment takes however short it is, once that has had to be measured.
+    """
+
     def __init__(self, job: Job) -> None:
-        self.job, self.engine = job, job.group.engine(job.engine)
-        self.piece = piece = job.piece.on_grid(job.piece.times)
-        self.batch = job.group.batch(piece.settings, piece.seeds)
+        self.job, self.engine, self.overhead = job, job.placement.engine(job.group), 0.0
+        self.piece = piece = dataclasses.replace(job.piece.on_grid(job.piece.times), states=None)
+        self.batch, states = job.group.batch(piece.settings, piece.seeds), job.piece.states
         expected = [((*self.batch.shape, *leaf.shape), leaf.dtype) for leaf in job.group.process.state]
-        if piece.done and [(leaf.shape, leaf.dtype) for leaf in piece.states or ()] != expected:
+        if piece.done and [(leaf.shape, leaf.dtype) for leaf in states or ()] != expected:
             raise CheckpointError("the checkpoint's lane states do not fit this learner and environment")
-        self.lanes, piece.states = self.engine.launch(self.batch, piece.states), None
+        with _explaining_refusals():
+            self.lanes = self.engine.launch(self.batch, states)
         entry = {"engine": self.engine.name, "device": self.engine.device, "versions": versions()}
         piece.provenance = piece.provenance + [entry] * (entry not in piece.provenance)
 
     @property
     def pace(self) -> float:
-        """Episodes or steps a second, as last measured; 0 before the first segment."""
-        return _PACE.get(self.engine, 0) / max(self.piece.lanes, _FEW_LANES)
+        """Episodes or steps a second, less the overhead, as last measured; 0 before the first segment."""
+        pace, lanes = _PACE.get(self.engine, (0.0, 1))
+        return pace * min(lanes / self.piece.lanes, 1)  # on a GPU, fewer lanes may be no faster
 
     def segment(self, seconds: float = SEGMENT_SECONDS) -> int:
         """Runs for about that long, and returns the episodes or steps run."""
         piece, begin = self.piece, self.piece.done
         first = int(piece.times.searchsorted(begin, "right"))
         ahead = piece.times[first : first + self.engine.most_marks]
-        end = min(begin + max(int(self.pace * seconds), 1), int(ahead[-1]))
+        wanted = max(int(self.pace * max(seconds, _WORK_PER_OVERHEAD * self.overhead)), 1)
+        end = min(begin + wanted, int(ahead[-1]))
         saved = ahead[ahead <= end]
-        started = time.perf_counter()
-        records = self.lanes.advance(np.append(begin, np.union1d(saved, end)))
-        pace = (end - begin) / (time.perf_counter() - started)
-        # A short last segment is mostly overhead.
-        if pace > self.pace or end - begin >= self.pace * seconds / 2:
-            _PACE[self.engine] = pace * max(piece.lanes, _FEW_LANES)
+        records, taken = self._timed(np.append(begin, np.union1d(saved, end)))
         self._check(records[:, :, -1], end)
         piece.curves[:, :, first : first + len(saved)], piece.done = records[:, :, : len(saved), :2], end
+        if wanted == 1 and taken > seconds / _WORK_PER_OVERHEAD and not piece.finished:
+            # Only a segment with no work in it can tell a slow episode from a high fixed cost.
+            self.overhead = min(self._timed(np.array([end]))[1] for _ in range(2))
+        pace = (end - begin) / max(taken - self.overhead, taken / 10)
+        if pace > self.pace or end - begin >= wanted / 2:  # a short last segment says little
+            _PACE[self.engine] = pace, piece.lanes
         return end - begin
+
+    def _timed(self, marks: np.ndarray) -> tuple[np.ndarray, float]:
+        started = time.perf_counter()
+        with _explaining_refusals():
+            return self.lanes.advance(marks), time.perf_counter() - started
 
     def _check(self, last: np.ndarray, end: int) -> None:
         faults, overflowed = last[..., 2].astype(int), ~np.isfinite(last).all(-1)
@@ -85,20 +103,29 @@ class Stepper:
                 else "regret or reward is not finite"
             )
             unit = "step" if self.job.group.first.env.horizon is None else "episode"
-            place = ", ".join(filter(None, [self.job.labels[row], f"seed {self.piece.seeds[column]}"]))
+            label = self.job.labels[self.piece.settings[row]]
+            place = ", ".join(filter(None, [label, f"seed {self.piece.seeds[column]}"]))
             raise LaneFault(f"{cause} (by {unit} {end:,}; {place})")
 
     def snapshot(self) -> Piece:
         """The piece as it stands: with states if it may run on, and in its final form if it has finished."""
         job, piece = self.job, dataclasses.replace(self.piece)
         runs_on = job.keep_states or not piece.finished
-        states = self.lanes.states() if runs_on or job.group.record else None
+        states = self.lanes.states() if runs_on or job.group.record else []
         if piece.finished and job.group.record:
-            piece.outputs = (
-                scan_engine(job.group.process, job.group.varies).launch(self.batch, states).outputs()
-            )
+            piece.outputs = output_engine(job.group).outputs(self.batch, states)
         piece.states = states if runs_on else None
         return piece.summarised() if job.summarise and not runs_on else piece
+
+
+@contextlib.contextmanager
+def _explaining_refusals() -> Iterator[None]:
+    """Words a refusal that comes too late for "auto" to choose another engine."""
+    try:
+        yield
+    except Unsupported as error:
+        remedy = 'Run it again with engine="scan"; a checkpoint keeps what it has saved'
+        raise RuntimeError(f"the fused engine cannot handle {error}. {remedy}") from None
 
 
 def run_for(job: Job, seconds: float, code: tuple[str, str] | None) -> Piece:

@@ -1,6 +1,10 @@
 """Optimal covers of numbers by intervals of one width, and the spread of numbers within given cells."""
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+
+from ..pytree import Array
 
 
 def _starts(ordered: np.ndarray, width: float, most: int) -> np.ndarray:
@@ -24,6 +28,21 @@ def cover(values: np.ndarray, width: float) -> np.ndarray:
         starts = _starts(row[order], width, len(row))
         labels[order] = np.arange(len(starts) - 1).repeat(starts[1:] - starts[:-1])
     return cells
+
+
+def traced_cover(values: Array, width: Array, most: int) -> tuple[Array, Array]:
+    """`cover` in JAX, and the largest spread within a cell. Values that `most` cells miss get cell `most`."""
+
+    def cover_row(row: Array) -> tuple[Array, Array]:
+        ordered = jnp.sort(row)
+        beyond = jnp.append(jnp.searchsorted(ordered, ordered + width, "right"), len(row)).astype(jnp.int32)
+        ends = jax.lax.scan(lambda start, _: (beyond[start],) * 2, jnp.int32(0), length=most)[1]
+        lowest = jnp.append(ordered, jnp.inf)[jnp.append(0, ends)]
+        cells = jnp.searchsorted(lowest, row, "right").astype(jnp.int32) - 1
+        return cells, (row - lowest[cells]).max()
+
+    cells, spreads = jax.vmap(cover_row)(values)
+    return cells, spreads.max()
 
 
 def least_width(values: np.ndarray, cells: int, slack: float) -> float:

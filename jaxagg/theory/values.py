@@ -37,7 +37,7 @@ def solve(env: Any, discount: float | None = None, *, tolerance: float = 1e-3, e
         ConvergenceError: The model mixes too slowly for float64.
     """
     if isinstance(env, MDP) and env.horizon is not None and discount is None:
-        return episodic.optimal_values(env) if is_traced(env) else _episodic_values(env)
+        return episodic.traced_optimal_values(env) if is_traced(env) else _episodic_values(env)
     from . import continuing  # SciPy takes long to import, and episodic models do not need it
 
     return continuing.solve(finite_model("solve", env), discount, tolerance, effort)

@@ -13,7 +13,6 @@ from jax import lax
 
 from jaxagg.engines.base import Batch, Unsupported
 from jaxagg.engines.fused.cpu import compiler
-from jaxagg.engines.fused.engine import FusedEngine
 from jaxagg.engines.process import Process
 from jaxagg.precision import float64
 
@@ -304,18 +303,20 @@ def test_each_lane_has_its_own_tables_between_segments():
     seeds = np.arange(3, 40, dtype=np.uint32)
     expected = on_xla(lambda seed: advance([], start([], seed), 0, 90), seeds)
     for before, after in itertools.pairwise([*backends(), CpuOfWidth(lanes=16)]):
-        lanes = FusedEngine(process, (), before).launch(Batch([], 1, seeds))
-        lanes.advance(np.array([0, 20, 50]))
-        lanes = FusedEngine(process, (), after).launch(Batch([], 1, seeds), lanes.states())
-        np.testing.assert_array_equal(lanes.advance(np.array([50, 60, 90]))[0, :, -1, 0], expected[1][:, 0])
+        with before.engine(process, ()) as engine:
+            lanes = engine.launch(Batch([], 1, seeds))
+            lanes.advance(np.array([0, 20, 50]))
+        with after.engine(process, ()) as engine:
+            lanes = engine.launch(Batch([], 1, seeds), lanes.states())
+            records = lanes.advance(np.array([50, 60, 90]))
+        np.testing.assert_array_equal(records[0, :, -1, 0], expected[1][:, 0])
         for got, wanted in zip(lanes.states(), expected, strict=True):
             np.testing.assert_array_equal(got[0], wanted)
 
 
 @pytest.mark.parametrize("size", [30_000, 300_000])
 def test_large_zeroed_table(size):
-    roomy = [backend for backend in backends() if size <= backend.table_entries]
-    assert_agrees(lambda i: jnp.zeros(size).at[i * 1000].set(1.0).argmax(), np.arange(40), on=roomy)
+    assert_agrees(lambda i: jnp.zeros(size).at[i * 1000].set(1.0).argmax(), np.arange(40))
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ import xarray as xr
 from custom import Averager, Coin
 
 import jaxagg as ja
-from jaxagg.sweeps import memory
+from jaxagg.engines import host
 
 ENV, STREAM = ja.envs.random_mdp(12, 3, horizon=5), ja.envs.river_swim()
 AXES = {"epsilon": [0, 0.1, 0.5], "bonus": [1e-3, 1e-2]}
@@ -74,9 +74,9 @@ def test_a_sweep_is_one_program_and_other_values_compile_nothing(engine, monkeyp
     assert windows.compilations == 1
     other = {"epsilon": [0.3, 0, 0.2], "bonus": [0.3, 0.004]}
     logged = []
-    monkeypatch.setattr("jaxagg.sweeps.groups.Process", None)
+    monkeypatch.setattr("jaxagg.rollout.tracing.Process", None)
     jax.monitoring.register_event_duration_secs_listener(lambda event, *_, **__: logged.append(event))
-    monkeypatch.setattr("jaxagg.engines.fused.cpu.compiler.Emitter", None)
+    monkeypatch.setattr("jaxagg.engines.fused.cpu.launch.CpuEmitter", None)
     ja.sweep(setup, other, episodes=77, seeds=[5, 6, 7, 9], engine=engine)
     assert not [event for event in logged if "backend_compile" in event]
 
@@ -181,15 +181,15 @@ def test_scan_uses_every_device():
     assert done.stdout == f"scan 3 × cpu {here.regret.values[:, -1].tolist()}\n"
 
 
-def test_the_cpu_needs_no_system_library_and_little_stack():
+def test_the_cpu_needs_little_stack():
     program = (
-        "import sys, threading, jaxagg as ja; threading.stack_size(1 << 20);"
+        "import threading, jaxagg as ja; threading.stack_size(1 << 20);"
         "env = ja.envs.random_mdp(900, 4, horizon=20);"
         "r = ja.run(env, ja.learners.AQUCB(bonus_scale=0.01), episodes=2, seeds=40);"
-        "print(r.engine, 'drjit' in sys.modules)"
+        "print(r.engine)"
     )
     done = in_fresh_process(program)
-    assert (done.stdout, done.stderr) == ("fused False\n", "")
+    assert (done.stdout, done.stderr) == ("fused\n", "")
 
 
 def test_progress_bar_shows_the_time_left(capsys):
@@ -202,7 +202,7 @@ def test_progress_bar_shows_the_time_left(capsys):
 def test_batches_follow_free_memory(monkeypatch):
     options = {"episodes": 100, "seeds": 2000, "keep": "summary", "save_at": 2, "dry_run": True}
     roomy = ja.sweep(setup, AXES, **options)
-    monkeypatch.setattr(memory, "free_memory", lambda: 16 << 20)
+    monkeypatch.setattr(host, "free_memory", lambda: 16 << 20)
     tight = ja.sweep(setup, AXES, **options)
     assert (roomy.lanes, roomy.batches) == (12_000, 1)
     assert tight.batches > 6 and tight.batch_bytes < 4 << 20
@@ -241,6 +241,6 @@ def test_batches_follow_free_memory(monkeypatch):
     ],
 )
 def test_bad_input_is_refused_before_tracing(changes, message, monkeypatch):
-    monkeypatch.setattr("jaxagg.sweeps.groups.Process", None)
+    monkeypatch.setattr("jaxagg.rollout.tracing.Process", None)
     with pytest.raises((TypeError, ValueError), match=message):
         ja.sweep(**{"setup": setup, "axes": AXES, "episodes": 10} | changes)

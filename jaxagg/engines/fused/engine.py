@@ -1,85 +1,137 @@
-"""Launches fused kernels over a batch of lanes."""
+"""Runs a batch of lanes through the fused operation, a segment at a time."""
 
+import dataclasses
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
+import jax
 import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from ..base import Batch, Unsupported, padded_marks
+from ...precision import float64
+from ...pytree import Array
+from .. import devices
+from ..base import CACHE_LINE, Batch, Unsupported, aligned_zeros, power_of_two
 from ..process import Process
-from .backend import Backend
-from .code import Memory
-from .recording import Recording, program_of
+from .compiling import check_entries, executable_for, recorded, shared_inputs, target_of
+from .llvm.layout import rounded_up
+from .operation import LANES, Operation
+from .recording import Form, Recording, control
 from .values import Bytes
 
-_BUFFER_LIMIT = 2**31 - 1  # offsets are 32-bit
+_LEAST_RECORD_ENTRIES = 1 << 15  # XLA compiles for each size, and fewer would come back no sooner
 
 
 class FusedEngine:
-    """Raises `Unsupported` if the process cannot be fused: here, or at the latest in `prepare`."""
+    """A process as one kernel, which runs on some of JAX's devices or, given none, on the host's cores."""
 
     name = "fused"
     most_marks = 4096
+    working_bytes = 0  # only the lanes that are under way have scratch tables
 
-    def __init__(self, process: Process, varies: tuple[bool, ...], backend: Backend) -> None:
-        self.backend, self.device, self.free_memory = backend, backend.device, backend.free_memory
-        self.process, program = process, program_of(process, self.most_marks)
-        self._recording = functools.cache(functools.partial(Recording, program, backend, varies))
-        self.compiled = functools.cache(backend.compile)
+    def __init__(self, process: Process, varies: tuple[bool, ...], where: tuple[devices.Device, ...]) -> None:
+        self.process, self.varies, self.devices, self.target = process, varies, where, target_of(where)
+        self.device = devices.described(where) if where else "cpu"
 
-    def prepare(self, batch: Batch) -> tuple[Recording, list[np.ndarray]]:
-        """The kernel for a batch, not yet compiled, and the batch's leaves as that kernel reads them."""
-        words = [Bytes.pack(leaf) for leaf in batch.leaves]
-        leaves = [leaf if w is None else w for leaf, w in zip(batch.leaves, words, strict=True)]
-        return self._recording(tuple(w is not None for w in words)), leaves
+    def recorded(self, batch: Batch) -> tuple[Recording, list[np.ndarray]]:
+        """The kernel for a batch, not yet compiled, and the batch's leaves as that kernel reads them.
+
+        Raises `Unsupported` if the process cannot be fused.
+        """
+        forms, leaves = [], []
+        for leaf, param, varies in zip(batch.leaves, self.process.params, self.varies, strict=True):
+            packs = Bytes.suits(param) and Bytes.can_hold(leaf)
+            forms.append(Form(1 if varies else None, packs))
+            leaves.append(Bytes.packed(leaf) if packs else leaf)
+        return recorded(self.process, tuple(forms), self.target.table_entries), leaves
 
     def launch(self, batch: Batch, states: Sequence[np.ndarray] | None = None) -> "FusedLanes":
         return FusedLanes(self, batch, states)
 
 
 class FusedLanes:
+    """A batch, padded so that each device has the same number of whole groups of lanes."""
+
     def __init__(self, engine: FusedEngine, batch: Batch, states: Sequence[np.ndarray] | None) -> None:
         self.engine, self.shape, self.used = engine, batch.shape, math.prod(batch.shape)
-        width = engine.backend.width(self.used)
-        self.lanes = -(-self.used // width) * width
-        sizes = [leaf.size for leaf in batch.leaves] + [self.lanes * x.size for x in engine.process.state]
-        if max(sizes) > _BUFFER_LIMIT:
-            raise Unsupported(f"a batch with an array of {max(sizes):,} entries")
-        where, leaves = engine.prepare(batch)
-        machine = engine.compiled(where.kernel, width)(self.lanes)
-        self.recording, self.machine = where, machine
-        for buffer, array in (*zip(where.params, leaves, strict=True), *where.constants.items()):
-            machine.write(buffer, array)
-        machine.write(where.settings, self._per_lane(np.indices(batch.shape)[0]))
-        machine.write(where.seeds, self._per_lane(np.broadcast_to(batch.seeds, batch.shape)))
-        if states is None:
-            self._run(np.zeros(1), fresh=True)
-        else:
-            for table, state in zip(where.kernel.kept, states, strict=True):
-                machine.write(table, self._per_lane(state))
+        (recording, leaves), self.shares = engine.recorded(batch), max(len(engine.devices), 1)
+        self.executable = executable_for(recording, engine.target, math.ceil(self.used / self.shares))
+        self.lanes = rounded_up(self.used, self.shares * self.executable.width)
+        self.mesh = Mesh(engine.devices, LANES) if self.shares > 1 else None
+        self.operation = Operation.sized(self.executable, self.lanes // self.shares, 0, True, self.mesh)
+
+        columns = [np.broadcast_to(batch.seeds, self.shape)] + [np.indices(self.shape)[0]] * any(
+            engine.varies
+        )
+        lanes = self._per_lane(np.stack(columns, -1).astype(np.uint32))
+        self.inputs = [*map(self._placed, shared_inputs(self.executable, leaves)), self._placed(lanes, LANES)]
+        self.state: Array | None = None
+        self._run(np.zeros(1, int))  # even before resuming, since a GPU makes its trials as lanes start
+        if states is not None:
+            self.state = None  # frees the device's memory first
+            self.state = self._placed(self._in_arenas(states), LANES)
 
     def _per_lane(self, array: np.ndarray) -> np.ndarray:
         """From [settings, seeds, ...]. The lanes that pad the batch repeat its first ones."""
         return np.resize(array, (self.lanes, *array.shape[2:]))
 
-    def _read(self, memory: Memory, shape: tuple[int, ...]) -> np.ndarray:
-        return self.machine.read(memory)[: self.used * math.prod(shape)].reshape(*self.shape, *shape)
+    def _in_arenas(self, states: Sequence[np.ndarray]) -> np.ndarray:
+        arena = self.executable.kept
+        blocks = aligned_zeros((self.lanes // arena.width, arena.size), np.dtype(np.uint8))
+        for table, state in zip(arena.layouts, states, strict=True):
+            view = arena.view(blocks, table)
+            view[...] = self._per_lane(state).reshape(view.shape)
+        return blocks
 
-    def _run(self, marks: np.ndarray, fresh: bool = False) -> None:
-        where, stride = self.recording, (len(marks) - 1) * self.engine.process.width
-        if self.lanes * stride > _BUFFER_LIMIT:
-            raise ValueError(f"a batch of {self.used:,} lanes cannot record so much; lower batch_lanes")
-        values = fresh, stride, *padded_marks(marks, self.engine.most_marks)
-        for buffer, value in zip((where.fresh, where.stride, where.marks, where.count), values, strict=True):
-            self.machine.write(buffer, np.asarray(value))
-        self.machine.reserve(where.records, self.lanes * max(stride, 1))
-        self.machine.run()
+    def _placed(self, array: np.ndarray, *divided: str) -> Array:
+        """An array where the kernel can read it: whole on every device, or `divided` along its first axis."""
+        if not self.engine.devices:
+            return _on_a_cache_line(array)
+        where = NamedSharding(self.mesh, PartitionSpec(*divided)) if self.mesh else self.engine.devices[0]
+        with float64(), devices.raising_memory_errors():
+            return jax.device_put(array, where, may_alias=False)
+
+    def _run(self, marks: np.ndarray) -> np.ndarray:
+        """Starts or advances the lanes, and returns their records as [devices, entries]."""
+        entries = self.lanes // self.shares * max(len(marks) - 1, 1) * self.engine.process.width
+        check_entries(entries)
+        orders = self._placed(control(marks, self.state is None, self.engine.most_marks))
+        if self.engine.devices:
+            entries = power_of_two(max(entries, _LEAST_RECORD_ENTRIES))
+        operation = dataclasses.replace(self.operation, entries=entries)
+        run = _jitted(operation) if self.engine.devices else operation.on_host
+        with float64(), devices.raising_memory_errors():
+            self.state, records = run([*self.inputs, orders], self.state)
+            records = np.asarray(records)
+        if self.executable.failure:
+            raise Unsupported(self.executable.failure)
+        return records.reshape(self.shares, entries)
 
     def advance(self, marks: np.ndarray) -> np.ndarray:
-        self._run(marks)
-        return self._read(self.recording.records, (len(marks) - 1, self.engine.process.width))
+        each = len(marks) - 1, self.engine.process.width
+        written = self._run(marks)[:, : self.lanes // self.shares * math.prod(each)]
+        return written.reshape(self.lanes, *each)[: self.used].reshape(*self.shape, *each)
 
     def states(self) -> list[np.ndarray]:
-        described = zip(self.recording.kernel.kept, self.engine.process.state, strict=True)
-        return [self._read(table, leaf.shape).astype(leaf.dtype, copy=False) for table, leaf in described]
+        arena, blocks = self.executable.kept, np.asarray(self.state)
+        return [
+            arena.view(blocks, table)
+            .astype(leaf.dtype, order="C")
+            .reshape(self.lanes, leaf.size)[: self.used]
+            .reshape(*self.shape, *leaf.shape)
+            for table, leaf in zip(arena.layouts, self.engine.process.state, strict=True)
+        ]
+
+
+@functools.lru_cache(256)
+def _jitted(operation: Operation) -> Callable[..., tuple[Array, Array]]:
+    return jax.jit(operation.__call__, donate_argnums=1)
+
+
+def _on_a_cache_line(array: np.ndarray) -> np.ndarray:
+    if array.ctypes.data % CACHE_LINE == 0:
+        return array
+    copy = aligned_zeros(array.shape, array.dtype)
+    copy[...] = array
+    return copy

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from ..base import Unsupported
+from ..base import TooLarge
 from . import folding
 from .code import BOOL, U32, Access, Block, Memory, Repeat, Scalar, accesses, equal, select, walk
 
@@ -81,7 +81,7 @@ class Kernel:
 
     def allocate(self, dtype: np.dtype, size: int, kept: bool = False) -> Memory:
         if size > self._table_entries:
-            raise Unsupported(f"a table of {size:,} entries a lane (the limit is {self._table_entries:,})")
+            raise TooLarge(f"a table of {size:,} entries a lane (the limit is {self._table_entries:,})")
         self.tables.append(table := Memory(dtype, size))
         if kept:
             self.kept.append(table)

@@ -1,6 +1,8 @@
 """Records a process as one kernel, which can start its lanes and then runs a segment."""
 
-from typing import Any
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -8,65 +10,98 @@ from jax.extend.core import jaxpr_as_fun
 
 from ...precision import float64
 from ...pytree import Array
-from ..base import Unsupported, padded_marks
 from ..process import Process
-from .backend import Backend
-from .code import U32, Memory
+from .code import U32, Memory, accesses
 from .interpreter import Frame, overwrite
 from .kernel import Kernel
 from .lowering import lower
 from .program import Constant, Program, Var
 from .values import REGISTER_LIMIT, Bytes, Registers, Shared, Sink, Table, Value, stored_as
 
+MOST_ENTRIES = 2**31 - 1  # in a buffer or a table, since positions are 32-bit
+_MOST_MARKS = 2**29  # The kernel takes its control and records to be this long, and uses only their starts.
+_COUNT, _FIRST_MARK = 1, 2
 
-def program_of(process: Process, most_marks: int) -> Program:
-    """(*params, *state, seed, fresh, marks, count, records) → (*state, records)"""
 
-    def segment(params: list[Array], state: list[Array], seed: Array, fresh: Array, *rest: Array) -> Any:
-        state = jax.lax.cond(fresh, lambda _: jaxpr_as_fun(process.start)(*params, seed), lambda s: s, state)
-        return process.segment(params, state, *rest)
+def control(marks: Sequence[int] | np.ndarray, starts: bool, room: int = 0) -> np.ndarray:
+    """The input that tells a kernel whether to start its lanes, and to run from `marks[0]` through the rest.
 
-    records = jax.ShapeDtypeStruct((most_marks, process.width), np.float64)
-    rest = np.uint32(0), False, *padded_marks(np.zeros(1), most_marks), records
+    It is padded to the length that it would have with `room` marks after the first.
+    """
+    entries = np.zeros(_FIRST_MARK + max(len(marks), room + 1), np.int32)
+    entries[0], entries[_COUNT], entries[_FIRST_MARK:][: len(marks)] = starts, len(marks) - 1, marks
+    return entries
+
+
+@functools.lru_cache(64)
+def program_of(process: Process) -> Program:
+    """(*params, *state, seed, control, records) → (*state, records)"""
+
+    def segment(params: list[Array], state: list[Array], seed: Array, control: Array, records: Array) -> Any:
+        start = functools.partial(jaxpr_as_fun(process.start), *params, seed)
+        state = jax.lax.cond(control[0] != 0, lambda _: start(), lambda state: state, state)
+        return process.segment(params, state, control[_FIRST_MARK:], control[_COUNT], records)
+
+    marks = jax.ShapeDtypeStruct((_MOST_MARKS,), np.int32)
+    records = jax.ShapeDtypeStruct((_MOST_MARKS, process.width), np.float64)
     with float64():
-        return lower(jax.make_jaxpr(segment)(process.params, process.state, *rest))
+        return lower(jax.make_jaxpr(segment)(process.params, process.state, np.uint32(0), marks, records))
+
+
+class Form(NamedTuple):
+    """How a parameter is given to a kernel.
+
+    Attributes:
+        column: If the parameter has several rows, the column of the lanes' buffer that holds a lane's row.
+        packed: Whether it comes from `Bytes.pack`.
+    """
+
+    column: int | None
+    packed: bool = False
 
 
 class Recording:
-    """A kernel, whose kept tables are the lanes' states, and a buffer for each other input and result.
-
-    Args:
-        varies: For each parameter, whether its buffer has a row for each setting.
-        packed: For each, whether it comes from `Bytes.pack`.
+    """A kernel, whose kept tables are the lanes' states, and the buffers that it reads and writes.
 
     Attributes:
-        settings: Each lane's row.
-        stride: The entries of `records` that each lane has.
+        inputs: The buffers of the parameters and constants that it reads, then the lanes, then the control.
+            The lanes' buffer is [lanes, columns]: each lane's seed, and then its rows of the parameters.
+        used: The positions of those parameters among the process's.
+        constants: The values of those constants.
+        records: [lanes, marks, process.width], flat.
+        lane_bytes: The size of one lane's tables.
     """
 
-    def __init__(
-        self, program: Program, backend: Backend, varies: tuple[bool, ...], packed: tuple[bool, ...]
-    ) -> None:
-        kernel = self.kernel = Kernel(backend.table_entries)
-        *states, seed, fresh, marks, count, records = program.inputs[len(varies) :]
-        self.settings, self.stride, self.records = Memory(U32), Memory(U32), Memory(records.dtype)
-        self.constants: dict[Memory, np.ndarray] = {}
-        rows = [kernel.load(self.settings, (kernel.lane,), (1,)) if own else 0 for own in varies]
-        params = list(map(self._shared, program.inputs, rows, packed))
+    def __init__(self, process: Process, forms: tuple[Form, ...], table_entries: int) -> None:
+        self.process, self.forms, program = process, forms, program_of(process)
+        kernel = self.kernel = Kernel(table_entries)
+        *states, seed, marks, records = program.inputs[len(forms) :]
+        columns = 1 + max((form.column or 0 for form in forms), default=0)
+        lanes = self._shared(Var((columns,), U32), kernel.lane)
+        params = [
+            self._shared(var, lanes.at((form.column,)) if form.column else 0, form.packed)
+            for var, form in zip(program.inputs, forms, strict=False)
+        ]
         tables = [Table(kernel, var, kept=True) for var in states]
-        inputs = [self._shared(seed, kernel.lane), *map(self._shared, (fresh, marks, count))]
-        sink = Sink(kernel, records, self.records, kernel.load(self.stride, (), ()))
-        self.params = [x.buffer for x in params]
-        self.seeds, self.fresh, self.marks, self.count = (x.buffer for x in inputs)
-
-        given = dict(zip(program.inputs, [*params, *tables, *inputs, sink], strict=True))
+        orders, self.records = self._shared(marks), Memory(records.dtype)
+        sink = Sink(kernel, records, self.records, orders.at((_COUNT,)).to(U32) * process.width)
+        given = [*params, *tables, Registers(kernel, seed, [lanes.at((0,))]), orders, sink]
         fixed: dict[Var, Value] = {v: self._constant(v) for v in program.body.free if isinstance(v, Constant)}
-        *results, _ = Frame(kernel, fixed, given, owner=True).run(program.body)
-        overwrite(dict(zip(tables, results, strict=True)))
+
+        frame = Frame(kernel, fixed, dict(zip(program.inputs, given, strict=True)), owner=True)
+        overwrite(dict(zip(tables, frame.run(program.body)[:-1], strict=True)))
         kernel.finish()
-        size, limit = sum((t.size or 0) * t.dtype.itemsize for t in kernel.tables), backend.lane_bytes
-        if size > limit:
-            raise Unsupported(f"tables of {size >> 10:,} KiB a lane (the limit is {limit >> 10:,})")
+
+        read = {load.detail.memory for load in accesses(kernel.body, "load")}
+        self.used = [number for number, param in enumerate(params) if param.buffer in read]
+        constants = {
+            value.buffer: var.value
+            for var, value in fixed.items()
+            if isinstance(var, Constant) and isinstance(value, Shared) and value.buffer in read
+        }
+        self.constants = list(constants.values())
+        self.inputs = [*(params[k].buffer for k in self.used), *constants, lanes.buffer, orders.buffer]
+        self.lane_bytes = sum((table.size or 0) * table.dtype.itemsize for table in kernel.tables)
 
     def _shared(self, var: Var, row: Any = 0, packed: bool = False) -> Shared:
         if packed:
@@ -76,6 +111,4 @@ class Recording:
     def _constant(self, var: Constant) -> Value:
         if var.size <= REGISTER_LIMIT:
             return Registers(self.kernel, var, (self.kernel.constant(x, var.dtype) for x in var.value.flat))
-        shared = self._shared(var)
-        self.constants[shared.buffer] = var.value
-        return shared
+        return self._shared(var)

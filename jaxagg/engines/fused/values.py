@@ -120,12 +120,17 @@ class Bytes(Shared):
     """Small integers, four to a word. One gather then reads a short row, from a quarter of the cache."""
 
     @staticmethod
-    def pack(array: np.ndarray) -> np.ndarray | None:
-        """The words for an int32 array with rows of even length, if its entries all fit in a byte."""
-        suits = array.dtype == np.int32 and array.size > REGISTER_LIMIT and array.shape[-1] % 2 == 0
-        if not suits or array.min() < 0 or array.max() > 255:
-            return None
-        return np.pad(array.astype(np.uint8).ravel(), (0, -array.size % 4)).view("<u4")
+    def suits(like: Any) -> bool:
+        """Whether one lane's array has a type and shape that gain from packing."""
+        return like.dtype == np.int32 and like.size > REGISTER_LIMIT and like.shape[-1] % 2 == 0
+
+    @staticmethod
+    def can_hold(array: np.ndarray) -> bool:
+        return array.dtype == np.int32 and array.min(initial=0) >= 0 and array.max(initial=0) <= 255
+
+    @staticmethod
+    def packed(array: Any, xp: Any = np) -> Any:
+        return xp.pad(array.astype(np.uint8).ravel(), (0, -array.size % 4)).view(U32)
 
     def at(self, index: Index) -> Scalar:
         split = _last_unknown(index)
@@ -193,7 +198,7 @@ class Sink(Table):
 
 
 def stored_as(dtype: np.dtype) -> np.dtype:
-    """Neither back end keeps booleans in memory."""
+    """The type in which memory holds values of this type. Booleans take a word each."""
     return U32 if dtype.kind == "b" else dtype
 
 

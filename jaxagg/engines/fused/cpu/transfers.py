@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..code import U32
-from .assembly import Assembly, Type, Value
-from .plan import Layout
+from ..llvm.assembly import Assembly, Type, Value
+from ..llvm.layout import Layout
 
 _REGISTER = 64  # bytes, with AVX-512
 _PERMUTED_BYTES = 8 * _REGISTER
@@ -44,14 +44,14 @@ class Transfers:
             if place.offsets:
                 offset = code.load(code.binary("add", self.spill, 4 * lane), Type(U32), volatile=True)
                 address = code.indexed(address, offset, size)
-            yield code.binary("add", address, size * (lane * layout.lane_step + part * layout.entry_step))
+            yield code.binary("add", address, size * (lane * layout.lane_step + part * layout.run_step))
 
     def load(self, place: Place, parts: Sequence[int], count: int) -> dict[int, Value]:
         """Some of `count` neighbouring entries."""
         is_small = (place.reach + 1) * place.dtype.itemsize <= _PERMUTED_BYTES
         if self.permutes and is_small and place.layout.lane_step == 0 and place.offsets:
             return {part: self._permute(place, place.offsets, part) for part in parts}
-        if len(parts) == 1 or place.layout.entry_step > 1:
+        if len(parts) == 1 or place.layout.run_step > 1:
             return {part: self._gather(place, part) for part in parts}
         code = self.code
         rows = [self._joined([code.load(a, Type(place.dtype, count)) for a in self._addresses(place)])]

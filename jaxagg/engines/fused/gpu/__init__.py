@@ -1,1 +1,1 @@
-"""The GPU back end: scalar code is replayed through Dr.Jit, and runs with a thread for each lane."""
+"""NVIDIA GPUs: LLVM turns the scalar code into PTX, which the driver runs with a thread for each lane."""

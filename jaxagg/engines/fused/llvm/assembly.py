@@ -9,6 +9,8 @@ import numpy as np
 
 from ..code import BOOL, U32, U64
 
+GPU_ALIGNMENT = 16  # bytes, the most that one load reads
+
 
 class Type(NamedTuple):
     dtype: np.dtype
@@ -55,7 +57,8 @@ class Assembly:
         label: The block that new lines go to.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, on_gpu: bool = False) -> None:
+        self._on_gpu = on_gpu
         self._numbers, self._declared = itertools.count(), dict[str, str]()
         self._blocks: dict[str, list[str]] = {}
         self._ends: dict[str, str] = {}
@@ -96,7 +99,7 @@ class Assembly:
         pairs = ", ".join(f"[{source.name}, %{before}]" for before, source in sources.items())
         self._blocks[label].insert(0, f"{value.name} = phi {value.type} {pairs}")
 
-    def binary(self, instruction: str, a: Value, b: Value | int) -> Value:
+    def binary(self, instruction: str, a: Value, b: Value | float) -> Value:
         second = b if isinstance(b, Value) else constant(b, *a.type)
         result = Type(BOOL, a.type.width) if "cmp" in instruction else a.type
         return self.emit(result, f"{instruction} {a}, {second.name}")
@@ -138,11 +141,19 @@ class Assembly:
         """The address that is `index` times `step` bytes further on."""
         return self.binary("add", address, self.binary("mul", self.convert("zext", index, Type(U64)), step))
 
-    def _pointer(self, address: Value) -> str:
-        return "ptr " + self.emit(address.type, f"inttoptr {address} to ptr").name
+    def _target(self, address: Value, type: Type) -> str:
+        """The pointer and alignment of a load or store. On a GPU each is aligned to its whole size."""
+        pointer = "ptr addrspace(1)" if self._on_gpu else "ptr"
+        alignment = min(type.dtype.itemsize * max(type.width, 1), GPU_ALIGNMENT) if self._on_gpu else 4
+        name = self.emit(address.type, f"inttoptr {address} to {pointer}").name
+        return f"{pointer} {name}, align {alignment}"
 
-    def load(self, address: Value, type: Type, volatile: bool = False) -> Value:
-        return self.emit(type, f"load {'volatile ' * volatile}{type}, {self._pointer(address)}, align 4")
+    def load(self, address: Value, type: Type, volatile: bool = False, read_only: bool = False) -> Value:
+        hint = ", !invariant.load !{}" * read_only
+        return self.emit(type, f"load {'volatile ' * volatile}{type}, {self._target(address, type)}{hint}")
 
-    def store(self, address: Value, value: Value) -> None:
-        self.line(f"store {value}, {self._pointer(address)}, align 4")
+    def store(self, address: Value, value: Value, test: Value | None = None) -> None:
+        """Stores a value. Where `test` fails it writes back what was there, which needs no branch."""
+        if test:
+            value = self.select(test, value, self.load(address, value.type))
+        self.line(f"store {value}, {self._target(address, value.type)}")

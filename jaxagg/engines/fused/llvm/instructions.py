@@ -11,7 +11,7 @@ _BINARY = {
     "sub": ("fsub", "sub", "sub"),
     "mul": ("fmul", "mul", "mul"),
     "div": ("fdiv", "sdiv", "udiv"),
-    "rem": ("frem", "srem", "urem"),
+    "rem": ("", "srem", "urem"),
     "shr": ("", "ashr", "lshr"),
     "eq": ("fcmp oeq", "icmp eq", "icmp eq"),
     "lt": ("fcmp olt", "icmp slt", "icmp ult"),

@@ -1,0 +1,57 @@
+"""What the engines need to know of JAX's devices."""
+
+import contextlib
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import jax
+
+Device: TypeAlias = Any  # JAX gives its class no type
+
+
+def is_nvidia(device: Device) -> bool:
+    return device.platform == "gpu" and "cuda" in device.client.platform_version.lower()
+
+
+def is_accelerator(device: Device) -> bool:
+    return device.platform != "cpu"
+
+
+def has_unused_gpu() -> bool:
+    """Whether this machine has an NVIDIA GPU, though JAX runs on the CPU."""
+    return jax.default_backend() == "cpu" and any(Path("/dev").glob("nvidia[0-9]*"))
+
+
+def nearest_to_host() -> Device:
+    """A CPU device, unless JAX has been told to use accelerators alone."""
+    try:
+        return jax.local_devices(backend="cpu")[0]
+    except RuntimeError:
+        return jax.local_devices()[0]
+
+
+def described(devices: Sequence[Device]) -> str:
+    kind = devices[0].device_kind
+    return kind if len(devices) == 1 else f"{len(devices)} × {kind}"
+
+
+def free_memory(devices: Sequence[Device]) -> list[int]:
+    """The bytes left in JAX's pool on each accelerator, whatever share of the card that is. CPUs have none.
+
+    Some of JAX's allocators keep no pool. There is then no known limit, and a batch that fails is halved.
+    """
+    pools = [device.memory_stats() or {} for device in devices if is_accelerator(device)]
+    return [(pool.get("bytes_limit") or sys.maxsize) - pool.get("bytes_in_use", 0) for pool in pools]
+
+
+@contextlib.contextmanager
+def raising_memory_errors() -> Iterator[None]:
+    """Turns XLA's report of a failed allocation into a `MemoryError`."""
+    try:
+        yield
+    except (jax.errors.JaxRuntimeError, ValueError) as error:  # which of the two depends on the call
+        if "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        raise MemoryError(str(error).splitlines()[0]) from None

@@ -1,0 +1,67 @@
+"""The CPU as a target: a kernel runs on every core, each of which takes shares of the groups."""
+
+import contextlib
+import ctypes
+import math
+from collections import deque
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ... import host
+from ...base import TooLarge
+from ..recording import Recording
+from ..target import Call
+from . import compiler
+from .emitter import CpuEmitter
+from .transfers import OVERREAD_BYTES
+
+_LANE_BYTES = 1 << 30
+_SCALAR_LANES = 3  # that take as long as one vector
+_SHARES = 32  # for each core, so that none is left waiting long for the last
+
+
+@dataclass(frozen=True)
+class Cpu:
+    table_entries: int = 2**26  # so that a vector's offsets fit in 32 bits
+
+    def width(self, lanes: int, lane_bytes: int) -> int:
+        """As many lanes as fill a register with 32-bit words, unless so few are faster one at a time."""
+        if lane_bytes > _LANE_BYTES:
+            raise TooLarge(f"tables of {lane_bytes >> 10:,} KiB a lane (the limit is {_LANE_BYTES >> 10:,})")
+        return 1 if lanes <= _SCALAR_LANES * host.cores() else 16 if compiler.has_avx512() else 8
+
+    def emitter(self, recording: Recording, width: int) -> CpuEmitter:
+        return CpuEmitter(recording, width)
+
+    def compile(self, recording: Recording, width: int) -> "CpuExecutable":
+        return CpuExecutable(recording, width)
+
+
+class CpuExecutable:
+    failure: str | None = None
+
+    def __init__(self, recording: Recording, width: int) -> None:
+        emitter = CpuEmitter(recording, width)
+        self.recording, self.width, self.kept, self.scratch = recording, width, emitter.kept, emitter.scratch
+        self.spare_bytes = OVERREAD_BYTES * emitter.transfers.permutes
+        self._code = compiler.machine_code(emitter.text)
+        addresses, numbers = [ctypes.c_void_p] * (len(recording.inputs) + 3), [ctypes.c_uint32] * 4
+        self._run = ctypes.CFUNCTYPE(None, *addresses, *numbers)(self._code.get_function_address("run"))
+
+    def slots(self, groups: int, slot_bytes: int) -> int:
+        return max(min(host.cores(), groups, host.free_memory() // (2 * slot_bytes)), 1)
+
+    def launch(self, context: Any, call: Call) -> None:
+        buffers = *call.inputs, call.records, call.state, call.scratch
+        addresses, groups = [np.asarray(buffer).ctypes.data for buffer in buffers], call.lanes // self.width
+        step = math.ceil(groups / (_SHARES * call.slots))
+        shares = deque((first, min(first + step, groups)) for first in range(0, groups, step))
+
+        def work(slot: int, memory: Call = call) -> None:  # holds the memory, even if the caller is stopped
+            with contextlib.suppress(IndexError):  # no share is left
+                while True:  # ctypes lets other threads run during the call
+                    self._run(*addresses, memory.keeps, slot, *shares.popleft())
+
+        list(host.threads().map(work, range(call.slots)))

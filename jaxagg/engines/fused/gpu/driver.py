@@ -1,0 +1,162 @@
+"""The few calls to NVIDIA's driver that loading, checking and launching a kernel take.
+
+None of them allocates a buffer. All device memory is JAX's.
+"""
+
+import contextlib
+import ctypes
+import functools
+from collections.abc import Iterator, Sequence
+from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+LIBRARY = "libcuda.so.1"
+
+# The arguments of each function, under the name that cuda.h gives its current version. Handles are pointers.
+_FUNCTIONS: dict[str, list[Any]] = {
+    "cuInit": [c_uint],
+    "cuGetErrorName": [c_int, POINTER(c_char_p)],
+    "cuDeviceGet": [POINTER(c_int), c_int],
+    "cuDeviceGetAttribute": [POINTER(c_int), c_int, c_int],
+    "cuDevicePrimaryCtxRetain": [POINTER(c_void_p), c_int],
+    "cuCtxPushCurrent_v2": [c_void_p],
+    "cuCtxPopCurrent_v2": [POINTER(c_void_p)],
+    "cuCtxGetDevice": [POINTER(c_int)],
+    "cuStreamGetCtx": [c_void_p, POINTER(c_void_p)],
+    "cuStreamSynchronize": [c_void_p],
+    "cuModuleLoadDataEx": [POINTER(c_void_p), c_char_p, c_uint, POINTER(c_int), POINTER(c_void_p)],
+    "cuModuleGetFunction": [POINTER(c_void_p), c_void_p, c_char_p],
+    "cuOccupancyMaxActiveBlocksPerMultiprocessor": [POINTER(c_int), c_void_p, c_int, c_size_t],
+    "cuLaunchKernel": [c_void_p, *[c_uint] * 7, c_void_p, POINTER(c_void_p), POINTER(c_void_p)],
+    "cuMemcpyDtoHAsync_v2": [c_void_p, c_uint64, c_size_t, c_void_p],
+    "cuMemcpyHtoDAsync_v2": [c_uint64, c_void_p, c_size_t, c_void_p],
+}
+_MULTIPROCESSOR_COUNT, _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 16, 75, 76  # of CUdevice_attribute
+_ERROR_LOG, _ERROR_LOG_BYTES = 5, 6  # of CUjit_option
+
+
+class DriverError(RuntimeError):
+    """A call to NVIDIA's driver failed."""
+
+
+@functools.cache
+def _opened(name: str) -> ctypes.CDLL:
+    try:
+        library = ctypes.CDLL(name)
+    except OSError as error:
+        raise DriverError(str(error)) from None
+    for function, arguments in _FUNCTIONS.items():
+        getattr(library, function).argtypes = arguments
+    return library
+
+
+def _call(function: str, *arguments: Any) -> None:
+    library = _opened(LIBRARY)
+    if status := getattr(library, function)(*arguments):
+        name = c_char_p()
+        library.cuGetErrorName(status, byref(name))  # an unknown status leaves it null
+        raise DriverError(f"{function} gave {name.value.decode() if name.value else status}")
+
+
+def _result(kind: Any, function: str, *arguments: Any) -> int:
+    """What a function writes through its first argument."""
+    result = kind()
+    _call(function, byref(result), *arguments)
+    return result.value
+
+
+@dataclass(frozen=True)
+class Context:
+    """A CUDA context, which is one process's share of one card."""
+
+    handle: int
+
+    @classmethod
+    def of_card(cls, ordinal: int) -> "Context":
+        """The card's primary context, which is the one that XLA uses. Like XLA, we never release it."""
+        _call("cuInit", 0)
+        return cls(_result(c_void_p, "cuDevicePrimaryCtxRetain", _result(c_int, "cuDeviceGet", ordinal)))
+
+    @contextlib.contextmanager
+    def current(self) -> Iterator[None]:
+        """Makes this the context of this thread's calls, and afterwards restores the one that was."""
+        _call("cuCtxPushCurrent_v2", self.handle)
+        try:
+            yield
+        finally:
+            _result(c_void_p, "cuCtxPopCurrent_v2")
+
+    def _attribute(self, attribute: int) -> int:
+        with self.current():
+            return _result(c_int, "cuDeviceGetAttribute", attribute, _result(c_int, "cuCtxGetDevice"))
+
+    @property
+    def capability(self) -> int:
+        """The card's compute capability, such as 75 for 7.5."""
+        return 10 * self._attribute(_CAPABILITY_MAJOR) + self._attribute(_CAPABILITY_MINOR)
+
+    @property
+    def multiprocessors(self) -> int:
+        return self._attribute(_MULTIPROCESSOR_COUNT)
+
+    def load(self, ptx: str) -> int:
+        """The function `run` of some PTX, which the driver compiles now.
+
+        It is never unloaded, because XLA may still have a launch of it on a stream.
+        """
+        log = ctypes.create_string_buffer(4096)
+        options = (c_int * 2)(_ERROR_LOG, _ERROR_LOG_BYTES)
+        values = (c_void_p * 2)(ctypes.addressof(log), len(log) - 1)  # a size goes in a pointer's place
+        with self.current():
+            try:
+                module = _result(c_void_p, "cuModuleLoadDataEx", ptx.encode(), len(options), options, values)
+            except DriverError as error:
+                said = log.value.decode(errors="replace").splitlines()[:1]
+                raise DriverError(": ".join([str(error), *said])) from None
+            return _result(c_void_p, "cuModuleGetFunction", module, b"run")
+
+    def resident_blocks(self, function: int, block_size: int) -> int:
+        """The most blocks of a function that the card can have under way at once."""
+        with self.current():
+            each = _result(c_int, "cuOccupancyMaxActiveBlocksPerMultiprocessor", function, block_size, 0)
+        return each * self.multiprocessors
+
+
+@dataclass(frozen=True)
+class Stream:
+    """A queue of work for a card. Its context must be current while it is used."""
+
+    handle: int
+
+    @property
+    def context(self) -> Context:
+        context = c_void_p()
+        _call("cuStreamGetCtx", self.handle, byref(context))
+        return Context(context.value or 0)
+
+    def launch(self, function: int, blocks: int, block_size: int, arguments: Sequence[Any]) -> None:
+        """Queues a kernel. The driver copies its `arguments`, which are ctypes values, before it returns."""
+        pointers = (c_void_p * len(arguments))(*map(ctypes.addressof, arguments))
+        _call("cuLaunchKernel", function, blocks, 1, 1, block_size, 1, 1, 0, self.handle, pointers, None)
+
+    def wait(self) -> None:
+        _call("cuStreamSynchronize", self.handle)
+
+    def download(self, buffer: Any, rows: int | None = None) -> np.ndarray:
+        """A copy of one of XLA's buffers, or of its first rows, once the work queued so far is done."""
+        array = np.empty(buffer.shape if rows is None else (rows, *buffer.shape[1:]), buffer.dtype)
+        _call("cuMemcpyDtoHAsync_v2", array.ctypes.data, address(buffer), array.nbytes, self.handle)
+        self.wait()
+        return array
+
+    def upload(self, buffer: Any, array: np.ndarray) -> None:
+        """Overwrites the start of one of XLA's buffers with a contiguous array."""
+        _call("cuMemcpyHtoDAsync_v2", address(buffer), array.ctypes.data, array.nbytes, self.handle)
+        self.wait()  # the array may be freed after this
+
+
+def address(buffer: Any) -> int:
+    return buffer.__cuda_array_interface__["data"][0]

@@ -1,0 +1,118 @@
+"""The emitter for an NVIDIA GPU, on which a thread runs a lane and a group of lanes is a warp."""
+
+import functools
+import math
+from collections import Counter
+from collections.abc import Sequence
+
+import llvmlite.binding as llvm
+
+from ..code import U32, Memory, Scalar, accesses, positions
+from ..kernel import Kernel
+from ..llvm.assembly import Assembly, Type, Value, constant
+from ..llvm.emitter import Emitter
+from ..llvm.layout import Layout, arenas, looked_up_tables, varying_scalars
+from ..llvm.options import switched
+from ..recording import Recording
+from . import counts
+
+WARP = 32
+T4 = 75  # its compute capability. The driver compiles PTX for this card to run on any later one.
+_LANES, _THREADS = Value(Type(U32), "%lanes"), Value(Type(U32), "%threads")
+
+
+class GpuEmitter(Emitter):
+    """Writes `run(..., lanes, threads)`, in which thread t runs lanes t, t + threads, and so on.
+
+    Both numbers must be multiples of `width`, which is a power of two.
+    """
+
+    def __init__(self, recording: Recording, width: int) -> None:
+        kernel, code = recording.kernel, Assembly(on_gpu=True)
+        rows = _row_lengths(kernel)
+        layouts = arenas(kernel, width, lambda table: Layout.interleaved(width, rows.get(table, 1)))
+        super().__init__(code, recording, 1, set(), layouts)
+        block, size, place = (
+            code.call(f"llvm.nvvm.read.ptx.sreg.{name}.x", Type(U32)) for name in ("ctaid", "ntid", "tid")
+        )
+        self.thread = code.binary("add", code.binary("mul", block, size), place)
+        is_needed = code.binary("icmp ult", self.thread, _THREADS)  # the last block may have more
+        self.write_turns(self.thread, code.select(is_needed, _LANES, constant(0, U32)), _THREADS)
+        arguments = ", ".join(map(str, [*self.arguments, _LANES, _THREADS]))
+        self.text = code.text(f"ptx_kernel void @run({arguments})")
+
+    def enter(self, turn: Value) -> Value:
+        code, width = self.code, self.kept.width
+        self.find_tables(*(code.binary("udiv", number, width) for number in (turn, self.thread)))
+        place, own_base = code.binary("urem", self.thread, width), functools.cache(code.indexed)
+        for table in self.kernel.tables:
+            step = self.layouts[table].lane_step * table.dtype.itemsize
+            self.bases[table] = own_base(self.bases[table], place, step)
+        return turn
+
+    def computed(self, scalar: Scalar) -> Value:
+        return counts.shortcut(self.code, scalar, self.get) or super().computed(scalar)
+
+    def _address(self, access: Scalar, part: int = 0) -> Value:
+        """A base, one wide product and a constant, which is the form that takes fewest instructions."""
+        code, memory, entry = self.code, access.detail.memory, access.detail.start + part
+        layout, size = self.layouts[memory], memory.dtype.itemsize
+        pairs = list(zip(map(self.get, positions(access)), access.detail.strides, strict=True))
+        terms = [(x, layout.offset(stride)) for x, stride in pairs if stride % layout.run == 0]
+        if within := [(x, stride) for x, stride in pairs if stride % layout.run]:
+            index, entry = code.binary("add", self._sum(within), entry), 0
+            terms += [(index, 1), (code.binary("udiv", index, layout.run), layout.run_step - layout.run)]
+        address = self.bases[memory]
+        if unit := math.gcd(*(step for _, step in terms)):
+            address = code.indexed(address, self._sum([(x, step // unit) for x, step in terms]), unit * size)
+        return code.binary("add", address, layout.start + layout.offset(entry) * size)
+
+    def _sum(self, terms: list[tuple[Value, int]]) -> Value:
+        products = (self.code.binary("mul", x, factor) for x, factor in terms)
+        return functools.reduce(functools.partial(self.code.binary, "add"), products)
+
+    def load(self, load: Scalar, parts: Sequence[int]) -> dict[int, Value]:
+        code, memory, count = self.code, load.detail.memory, load.detail.count
+        read = functools.partial(code.load, read_only=memory.size is None)
+        if len(parts) == 1 or self.layouts[memory].offset(count - 1) != count - 1:
+            return {part: read(self._address(load, part), Type(load.dtype)) for part in parts}
+        packet = read(self._address(load), Type(load.dtype, count))
+        return {part: code.entry(packet, part) for part in parts}
+
+    def store(self, store: Scalar, value: Value, mask: Value | None) -> None:
+        self.code.store(self._address(store), value, mask)
+
+
+def _row_lengths(kernel: Kernel) -> dict[Memory, int]:
+    """For each table in which lanes look up rows, the entries of a row that are read together.
+
+    Lanes are interleaved row by row. Those in one state then share the 32-byte sectors that the caches
+    fetch, and a lane that is alone in its state takes one sector and not one for each action.
+    """
+    varying, lengths = varying_scalars(kernel), dict[Memory, int]()
+    looked_up = looked_up_tables(kernel, varying)
+    for load, parts in Counter(part.args[0] for part in accesses(kernel.body, "part")).items():
+        if parts > 1 and load.detail.memory in looked_up and varying.intersection(positions(load)):
+            lengths[load.detail.memory] = max(lengths.get(load.detail.memory, 1), load.detail.count)
+    return lengths
+
+
+def ptx(text: str, capability: int = T4) -> str:
+    """PTX for cards of at least this compute capability.
+
+    Every float operation in it names its rounding, which stops the driver from fusing it with another.
+    """
+    machine = _nvptx().create_target_machine(f"sm_{capability}", "+ptx70", opt=3)
+    # Without the layout LLVM would take 64-bit values to be aligned to 4 bytes.
+    module = llvm.parse_assembly(f'target datalayout = "{machine.target_data}"\n{text}')
+    module.verify()
+    # Strength reduction would give each of Threefry's sums a counter of its own: 30 instructions a step.
+    with switched("disable-lsr", True):
+        return machine.emit_assembly(module)
+
+
+@functools.cache
+def _nvptx() -> llvm.Target:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    return llvm.Target.from_triple("nvptx64-nvidia-cuda")

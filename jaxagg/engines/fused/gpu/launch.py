@@ -1,0 +1,109 @@
+"""NVIDIA GPUs as a target. No card runs a kernel in earnest until it has given the CPU's bits."""
+
+import logging
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from ... import devices
+from ...base import TooLarge, Unsupported, power_of_two_within
+from ..cpu.launch import CpuExecutable
+from ..operation import Operation
+from ..recording import MOST_ENTRIES, Recording
+from ..target import Call
+from .driver import Context, DriverError, Stream
+from .emitter import T4, WARP, GpuEmitter, ptx
+from .function import Function
+from .trials import Trials
+
+log = logging.getLogger("jaxagg")
+_GROUP_BYTES = 256 << 20  # larger lanes make smaller groups, since a batch is padded to whole groups
+
+
+@dataclass(frozen=True)
+class Gpu:
+    cards: tuple[devices.Device, ...]
+    table_entries: int = MOST_ENTRIES
+
+    @property
+    def free_memory(self) -> int:
+        """The bytes that the fullest card has left."""
+        return min(devices.free_memory(self.cards))
+
+    def width(self, lanes: int, lane_bytes: int) -> int:
+        if lane_bytes > (free := self.free_memory):
+            raise TooLarge(f"tables of {lane_bytes >> 20:,} MiB a lane on a GPU with {free >> 20:,} MiB free")
+        width = min(WARP, power_of_two_within(min(_GROUP_BYTES, free // 8) // max(lane_bytes, 1)))
+        return width if lanes >= width else 1
+
+    def emitter(self, recording: Recording, width: int) -> GpuEmitter:
+        return GpuEmitter(recording, width)
+
+    def compile(self, recording: Recording, width: int) -> "GpuExecutable":
+        try:
+            return GpuExecutable(self, recording, width)
+        except DriverError as error:
+            raise Unsupported(f"a GPU whose driver refuses the kernel ({error})") from None
+
+
+class GpuExecutable:
+    """A kernel for every card of a target.
+
+    Attributes:
+        functions: The kernel as each context has loaded it.
+        trusted: The contexts in which it has passed its check.
+        threads: The fastest number of resident lanes, for each context and size of launch.
+    """
+
+    spare_bytes = 0
+
+    def __init__(self, target: Gpu, recording: Recording, width: int) -> None:
+        emitter = target.emitter(recording, width)
+        contexts = [Context.of_card(card.local_hardware_id) for card in target.cards]
+        self.recording, self.width, self.kept, self.scratch = recording, width, emitter.kept, emitter.scratch
+        self._target, self._ptx = target, ptx(emitter.text, min(T4, *(c.capability for c in contexts)))
+        self.functions = {context: Function(context, self._ptx) for context in contexts}
+        self._reference = CpuExecutable(recording, 1)
+        self.trusted: set[Context] = set()
+        self.threads: dict[tuple[Context, int, int], int] = {}
+        self.failure: str | None = None
+
+    def slots(self, groups: int, slot_bytes: int) -> int:
+        resident = math.ceil(max(function.most_threads for function in self.functions.values()) / self.width)
+        # A power of two, so that a small change in free memory compiles nothing.
+        fitting = power_of_two_within(self._target.free_memory // (4 * slot_bytes))
+        return max(min(groups, resident, fitting), 1)
+
+    def launch(self, context: Any, call: Call) -> None:
+        """After a `failure`, a whole run is made on the CPU. The caller of a segment must look for one."""
+        stream = Stream(context.stream)
+        with stream.context.current():
+            if self.failure is None:
+                try:
+                    self._launch_if_trusted(stream, call)
+                except DriverError as error:
+                    self.failure = f"a GPU on which the kernel could not be run ({error})"
+            if self.failure and not call.keeps:
+                self._run_on_cpu(stream, call)
+
+    def _launch_if_trusted(self, stream: Stream, call: Call) -> None:
+        context = stream.context
+        if context not in self.functions:
+            self.functions[context] = Function(context, self._ptx)
+        function, size = self.functions[context], (context, call.lanes, call.slots)
+        if call.starts:
+            trials = Trials(self, function, stream, call)
+            if context in self.trusted or trials.agrees_with(self._reference):
+                self.trusted.add(context)
+                if size not in self.threads:
+                    self.threads[size] = trials.fastest_threads()
+        if context in self.trusted:
+            function.launch(stream, call, call.lanes, self.threads[size])
+        else:
+            self.failure = "a GPU on which the kernel did not give the CPU's bits in a short trial"
+
+    def _run_on_cpu(self, stream: Stream, call: Call) -> None:
+        """Gives a compiled program its right answer, when it is too late for it to use the scan engine."""
+        log.warning("jaxagg: using the CPU, because the fused engine cannot handle %s", self.failure)
+        operation = Operation.sized(self._reference, call.lanes, call.records.shape[0], keeps=False)
+        stream.upload(call.records, operation.on_host(list(map(stream.download, call.inputs)))[1])

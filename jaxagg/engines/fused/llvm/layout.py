@@ -1,0 +1,114 @@
+"""Which scalars differ between the lanes of a group, and how the lanes' tables lie in memory.
+
+A group is the lanes that take each instruction together: a vector on a CPU, and a warp on a GPU.
+"""
+
+import math
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from ...base import CACHE_LINE
+from ..code import Memory, Repeat, Scalar, accesses, positions, walk
+from ..kernel import Kernel
+from .assembly import GPU_ALIGNMENT
+
+
+def varying_scalars(kernel: Kernel) -> set[Scalar]:
+    """The scalars that may differ between lanes. The rest are equal in all lanes that are running.
+
+    A loop's counter is one of the rest even if lanes leave at different turns; its result is not.
+    """
+    users: dict[Scalar, list[Scalar]] = {}
+    pending = [kernel.lane, *(x for x in accesses(kernel.body, "load") if x.detail.memory.size is not None)]
+    for statement in walk(kernel.body):
+        if isinstance(statement, Repeat):
+            for sources in (statement.initial, statement.following):
+                for source, carry in zip(sources, statement.carries, strict=True):
+                    users.setdefault(source, []).append(carry)
+            for carry, result in zip(statement.carries, statement.results, strict=True):
+                users.setdefault(carry, []).append(result)
+            users.setdefault(statement.going, []).extend(statement.results)
+        else:
+            for arg in statement.args:
+                users.setdefault(arg, []).append(statement)
+    varying = set()
+    while pending:
+        if (scalar := pending.pop()) not in varying:
+            varying.add(scalar)
+            pending += users.get(scalar, ())
+    return varying
+
+
+def looked_up_tables(kernel: Kernel, varying: set[Scalar]) -> set[Memory]:
+    """The tables whose innermost reads are look-ups, and that are otherwise only filled with equal values.
+
+    Lanes go through the other tables together, so one load serves them all if they are interleaved.
+    """
+    looked_up, swept = dict.fromkeys(kernel.tables, -1.0), dict.fromkeys(kernel.tables, -1.0)
+    for access in accesses(kernel.body, "load", "store"):
+        if (table := access.detail.memory).size is None:
+            continue
+        if varying.intersection(positions(access)):
+            looked_up[table] = max(looked_up[table], access.depth)
+        elif access.op == "load":
+            swept[table] = max(swept[table], access.depth)
+        elif access.args[0] in varying:
+            swept[table] = math.inf
+    return {table for table in kernel.tables if looked_up[table] > swept[table]}
+
+
+class Layout(NamedTuple):
+    """Where a table lies. Its entries come in runs of `run` that are adjacent.
+
+    Lane j's k-th run starts `k × run_step + j × lane_step` entries after byte `start`.
+    """
+
+    run_step: int
+    lane_step: int
+    run: int = 1
+    start: int = 0
+
+    @classmethod
+    def interleaved(cls, width: int, run: int = 1) -> "Layout":
+        return cls(width * run, run, run)
+
+    def offset(self, entry: int) -> int:
+        return entry // self.run * self.run_step + entry % self.run
+
+
+SHARED = Layout(1, 0)  # of a buffer that all lanes see
+
+
+class Arena:
+    """One block of memory that holds some tables, one after another, for one group of lanes.
+
+    Attributes:
+        size: Its bytes.
+    """
+
+    def __init__(self, tables: Iterable[Memory], width: int, layout_of: Callable[[Memory], Layout]) -> None:
+        self.width, self.layouts, end = width, dict[Memory, Layout](), 0
+        for table in tables:
+            layout = self.layouts[table] = layout_of(table)._replace(start=end)
+            entries = max(layout.offset(table.size or 0), width * layout.lane_step)
+            end += rounded_up(entries * table.dtype.itemsize, CACHE_LINE if width > 1 else GPU_ALIGNMENT)
+        self.size = rounded_up(max(end, 1), CACHE_LINE)
+
+    def view(self, blocks: np.ndarray, table: Memory) -> np.ndarray:
+        """A table as [groups, width, runs, run], sharing the memory of the bytes `blocks` [groups, size]."""
+        layout, size = self.layouts[table], table.dtype.itemsize
+        shape = len(blocks), self.width, (table.size or 0) // layout.run, layout.run
+        steps = self.size, layout.lane_step * size, layout.run_step * size, size
+        return np.ndarray(shape, table.dtype, blocks, layout.start, steps)
+
+
+def arenas(kernel: Kernel, width: int, layout_of: Callable[[Memory], Layout]) -> tuple[Arena, Arena]:
+    """The arena of the kernel's kept tables, and that of the others, which a lane needs only as it runs."""
+    passing = (table for table in kernel.tables if table not in kernel.kept)
+    return Arena(kernel.kept, width, layout_of), Arena(passing, width, layout_of)
+
+
+def rounded_up(size: int, unit: int) -> int:
+    return -(-size // unit) * unit

@@ -1,0 +1,180 @@
+"""A whole run of one lane as a JAX primitive, for users' own `jit` and `vmap`.
+
+Each `vmap` gives every operand one more leading axis, of length 1 where it is not mapped. When the program is
+compiled, the primitive knows all its lanes and its device, and becomes one launch of the fused kernel.
+"""
+
+import functools
+import logging
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.custom_derivatives import SymbolicZero
+from jax.extend.core import Primitive, jaxpr_as_fun
+from jax.flatten_util import ravel_pytree
+from jax.interpreters import batching, mlir
+from jax.sharding import AbstractMesh
+
+from ..precision import float64
+from ..pytree import Array
+from .base import Unsupported, without_fusing
+from .fused.compiling import check_entries, executable_for, recorded, shared_inputs, target_of
+from .fused.llvm.layout import rounded_up
+from .fused.operation import LANES, Operation
+from .fused.recording import Form, control, program_of
+from .fused.values import Bytes
+from .process import Process
+
+log = logging.getLogger("jaxagg")
+_JACOBIAN_COLUMNS = 64
+
+
+@dataclass(frozen=True)
+class WholeRun:
+    """A process, run from time 0 through some marks.
+
+    Attributes:
+        engine: "scan", "fused", or "auto" for fused wherever it can run.
+        small: For each parameter, whether its entries are known to be integers in 0..255.
+    """
+
+    process: Process
+    marks: tuple[int, ...]
+    engine: str
+    small: tuple[bool, ...]
+
+    def __repr__(self) -> str:
+        return f"WholeRun({self.process.name})"
+
+    def __call__(self, params: Sequence[Array], seed: Array) -> Array:
+        """One lane's records, [marks, process.width]."""
+        if self.engine == "scan":
+            return self.scanned(*params, seed)
+        try:
+            program_of(self.process)  # finds side effects, which JAX must see before it compiles
+        except Unsupported as error:
+            log.warning("jaxagg: %s", without_fusing(self.engine, error))
+            return self.scanned(*params, seed)
+        run = jax.custom_jvp(functools.partial(_whole_run.bind, run=self))
+        run.defjvp(self._derivative, symbolic_zeros=True)
+        return run(*params, seed)
+
+    def scanned(self, *operands: Array) -> Array:
+        """One lane's records, from JAX's own loops."""
+        *params, seed = operands
+
+        def to_next_mark(state: list[Array], span: tuple[Array, Array]) -> tuple[list[Array], Array]:
+            *state, row = jaxpr_as_fun(self.process.advance)(*params, *state, *span)
+            return state, row
+
+        marks = np.array((0, *self.marks), np.int32)
+        first = jaxpr_as_fun(self.process.start)(*params, seed)
+        return jax.lax.scan(to_next_mark, first, (marks[:-1], marks[1:]))[1]
+
+    def _derivative(self, operands: Sequence[Array], tangents: Sequence[Any]) -> tuple[Array, Array]:
+        moving = {k: tangent for k, tangent in enumerate(tangents) if not isinstance(tangent, SymbolicZero)}
+        point, unravel = ravel_pytree({k: operands[k] for k in moving})
+
+        def scanned(point: Array) -> Array:
+            moved = unravel(point)
+            return self.scanned(*(moved.get(k, operand) for k, operand in enumerate(operands)))
+
+        direction = ravel_pytree(moving)[0]
+        if point.size > _JACOBIAN_COLUMNS:
+            return jax.jvp(scanned, [point], [direction])
+        # JAX cannot run loops of traced length backwards. It can transpose this product, so `grad` works.
+        return scanned(point), jax.jacfwd(scanned)(point) @ direction
+
+    def scanned_lanes(self, *operands: Array) -> Array:
+        """The records of every lane of the primitive's operands, from JAX's own loops."""
+        lanes, run = _lanes(operands), self.scanned
+        for axis in reversed(range(len(lanes))):
+            mapped = [0 if x.shape[axis] != 1 else None for x in operands]
+            run = jax.vmap(run, mapped, axis_size=lanes[axis])
+        single = ([axis for axis in range(len(lanes)) if x.shape[axis] == 1] for x in operands)
+        return run(*map(jax.lax.squeeze, operands, single))
+
+    def fused_lanes(self, operands: Sequence[Any], platform: str, shares: int) -> Callable[..., Array]:
+        """Compiles a kernel for operands of these shapes, and returns the function that launches it.
+
+        Args:
+            shares: The number of devices among which to divide the lanes.
+        """
+        shape, rank = _lanes(operands), operands[-1].ndim
+        used, each = math.prod(shape), (len(self.marks), self.process.width)
+        # Parameters that are mapped over the same axes share a column of row numbers.
+        rows = [x.shape[:rank] for x in operands[:-1]]
+        kinds = list(dict.fromkeys(kind for kind in rows if math.prod(kind) > 1))
+        forms = tuple(
+            Form(1 + kinds.index(kind) if kind in kinds else None, small and Bytes.suits(param))
+            for kind, small, param in zip(rows, self.small, self.process.params, strict=True)
+        )
+        target = target_of(jax.local_devices(backend=platform))
+        recording = recorded(self.process, forms, target.table_entries)
+        executable = executable_for(recording, target, math.ceil(used / shares))
+        lanes = rounded_up(used, shares * executable.width)
+        entries = lanes // shares * math.prod(each)
+        check_entries(entries, *(operands[number].size for number in recording.used))
+        mesh = AbstractMesh((shares,), (LANES,)) if shares > 1 else None
+        operation = Operation.sized(executable, lanes // shares, entries, keeps=False, mesh=mesh)
+        # Neighbouring lanes should share their tables, whichever `vmap` the user put outermost.
+        order = sorted(range(rank), key=lambda axis: -sum(x.size for x in operands if x.shape[axis] > 1))
+
+        def launch(*operands: Array) -> Array:
+            *params, seeds = operands
+            numbers = (jnp.arange(math.prod(kind), dtype=jnp.uint32).reshape(kind) for kind in kinds)
+            columns = [jnp.broadcast_to(x, shape).transpose(order).ravel() for x in (seeds, *numbers)]
+            lane_table = jnp.pad(jnp.stack(columns, -1), ((0, lanes - used), (0, 0)))
+            params = [
+                Bytes.packed(x, jnp) if form.packed else x for x, form in zip(params, forms, strict=True)
+            ]
+            inputs = [*shared_inputs(executable, params, jnp), lane_table, control((0, *self.marks), True)]
+            records = operation(inputs)[1].reshape(lanes, *each)[:used]
+            return jnp.moveaxis(records.reshape(*(shape[axis] for axis in order), *each), range(rank), order)
+
+        return launch
+
+
+def _lanes(operands: Sequence[Any]) -> tuple[int, ...]:
+    """The lengths of the mapped axes. The last operand is the seed, which has no others."""
+    return np.broadcast_shapes(*(x.shape[: operands[-1].ndim] for x in operands))
+
+
+_whole_run = Primitive("jaxagg_whole_run")
+_whole_run.def_impl(jax.jit(_whole_run.bind, static_argnames="run"))
+
+
+@_whole_run.def_abstract_eval
+def _records_type(*operands: Any, run: WholeRun) -> Any:
+    return jax.core.ShapedArray((*_lanes(operands), len(run.marks), run.process.width), np.float64)
+
+
+def _mapped(operands: Sequence[Array], axes: Sequence[int | None], run: WholeRun) -> tuple[Array, int]:
+    pairs = zip(operands, axes, strict=True)
+    leading = [jnp.expand_dims(x, 0) if axis is None else jnp.moveaxis(x, axis, 0) for x, axis in pairs]
+    return _whole_run.bind(*leading, run=run), 0
+
+
+def _lowered(context: Any, *operands: Any, run: WholeRun) -> Any:
+    module, lanes = context.module_context, run.scanned_lanes
+    with float64():
+        try:
+            if module.lowering_parameters.for_export:
+                raise Unsupported("`jax.export`")
+            # Inside `shard_map` or `pmap` the lanes have been divided among the devices already.
+            is_whole = isinstance(module.axis_context, mlir.ShardingContext)
+            shares = module.axis_context.num_devices if is_whole else 1
+            if math.prod(_lanes(context.avals_in)):
+                lanes = run.fused_lanes(context.avals_in, module.platforms[0], shares)
+        except Unsupported as error:
+            log.warning("jaxagg: %s", without_fusing(run.engine, error))
+        return mlir.lower_fun(lanes, multiple_results=False)(context, *operands)
+
+
+batching.primitive_batchers[_whole_run] = _mapped
+mlir.register_lowering(_whole_run, _lowered)
