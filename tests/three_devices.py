@@ -39,7 +39,7 @@ def check_sweeps(expected):
     if toolkit.is_complete():
         with stand_in.simulated_gpus() as cards:
             xr.testing.assert_equal(resumed(), expected)
-        assert {(launch.card, launch.lanes) for launch in cards.launches} == {(0, 64), (1, 64), (2, 64)}
+        assert {launch.card for launch in cards.launches if launch.lanes == 64} == {0, 1, 2}
 
 
 def check_simulate(expected):

@@ -13,7 +13,7 @@ def cores() -> int:
     """The number of cores, within the limits of a container or a Slurm job."""
     limits = [
         len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count(),
-        proclimits.get_cpu_limit(),
+        _limits().cpu_limit,
         _slurm("CPUS_PER_TASK"),
     ]
     return math.ceil(min(filter(None, limits), default=1))
@@ -22,12 +22,18 @@ def cores() -> int:
 def free_memory() -> int:
     """The bytes that can still be allocated, within the limits of a container or a Slurm job."""
     free = [psutil.virtual_memory().available]
-    if budget := proclimits.get_memory_budget():
+    if _limits().memory_budget and (budget := proclimits.get_memory_budget()):
         free.append(budget.available)
     # Some clusters set no control group, and kill a job whose resident memory they find too large.
     if mebibytes := _slurm("MEM_PER_NODE") or _slurm("MEM_PER_CPU") * _slurm("CPUS_ON_NODE"):
         free.append((mebibytes << 20) - psutil.Process().memory_info().rss)
     return max(min(free), 0)
+
+
+@functools.cache
+def _limits() -> proclimits.Snapshot:
+    """The limits of this process's control groups. Reading them takes as long as a short run."""
+    return proclimits.snapshot()
 
 
 def _slurm(name: str) -> int:

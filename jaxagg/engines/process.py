@@ -108,7 +108,9 @@ class Process:
 
 def _trace(function: Callable[..., Any], *arguments: Any) -> tuple[Any, Any]:
     # JAX caches traces by function, which would miss a change to a global that users' code reads.
-    return jax.make_jaxpr(lambda *given: function(*given), return_shape=True)(*arguments)
+    # It also caches the structure of arguments, which would keep users' closures alive.
+    leaves, tree = jax.tree.flatten(arguments)
+    return jax.make_jaxpr(lambda *given: function(*tree.unflatten(given)), return_shape=True)(*leaves)
 
 
 def working_bytes(closed: Any) -> int:

@@ -7,7 +7,7 @@ compiled, the primitive knows all its lanes and its device, and becomes one laun
 import functools
 import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,7 +18,7 @@ from jax.custom_derivatives import SymbolicZero
 from jax.extend.core import Primitive, jaxpr_as_fun
 from jax.flatten_util import ravel_pytree
 from jax.interpreters import batching, mlir
-from jax.sharding import AbstractMesh
+from jax.sharding import AbstractMesh, AxisType
 
 from ..precision import float64
 from ..pytree import Array
@@ -99,45 +99,34 @@ class WholeRun:
         single = ([axis for axis in range(len(lanes)) if x.shape[axis] == 1] for x in operands)
         return run(*map(jax.lax.squeeze, operands, single))
 
-    def fused_lanes(self, operands: Sequence[Any], platform: str, shares: int) -> Callable[..., Array]:
-        """Compiles a kernel for operands of these shapes, and returns the function that launches it.
-
-        Args:
-            shares: The number of devices among which to divide the lanes.
-        """
-        shape, rank = _lanes(operands), operands[-1].ndim
-        used, each = math.prod(shape), (len(self.marks), self.process.width)
+    def fused_lanes(self, operands: Sequence[Array], platform: str, shares: int) -> Array:
+        """The records of every lane of the primitive's operands, from a kernel on each of `shares` devices."""
+        *params, seeds = operands
+        shape, each = _lanes(operands), (len(self.marks), self.process.width)
         # Parameters that are mapped over the same axes share a column of row numbers.
-        rows = [x.shape[:rank] for x in operands[:-1]]
-        kinds = list(dict.fromkeys(kind for kind in rows if math.prod(kind) > 1))
+        mapped = [x.shape[: len(shape)] for x in params]
+        kinds = list(dict.fromkeys(kind for kind in mapped if math.prod(kind) > 1))
         forms = tuple(
             Form(1 + kinds.index(kind) if kind in kinds else None, small and Bytes.suits(param))
-            for kind, small, param in zip(rows, self.small, self.process.params, strict=True)
+            for kind, small, param in zip(mapped, self.small, self.process.params, strict=True)
         )
-        target = target_of(jax.local_devices(backend=platform))
+        target, used = target_of(jax.local_devices(backend=platform)), math.prod(shape)
         recording = recorded(self.process, forms, target.table_entries)
         executable = executable_for(recording, target, math.ceil(used / shares))
         lanes = rounded_up(used, shares * executable.width)
-        entries = lanes // shares * math.prod(each)
-        check_entries(entries, *(operands[number].size for number in recording.used))
-        mesh = AbstractMesh((shares,), (LANES,)) if shares > 1 else None
+        check_entries(entries := lanes // shares * math.prod(each))
+        mesh = AbstractMesh((shares,), (LANES,), (AxisType.Auto,)) if shares > 1 else None
         operation = Operation.sized(executable, lanes // shares, entries, keeps=False, mesh=mesh)
+
         # Neighbouring lanes should share their tables, whichever `vmap` the user put outermost.
-        order = sorted(range(rank), key=lambda axis: -sum(x.size for x in operands if x.shape[axis] > 1))
-
-        def launch(*operands: Array) -> Array:
-            *params, seeds = operands
-            numbers = (jnp.arange(math.prod(kind), dtype=jnp.uint32).reshape(kind) for kind in kinds)
-            columns = [jnp.broadcast_to(x, shape).transpose(order).ravel() for x in (seeds, *numbers)]
-            lane_table = jnp.pad(jnp.stack(columns, -1), ((0, lanes - used), (0, 0)))
-            params = [
-                Bytes.packed(x, jnp) if form.packed else x for x, form in zip(params, forms, strict=True)
-            ]
-            inputs = [*shared_inputs(executable, params, jnp), lane_table, control((0, *self.marks), True)]
-            records = operation(inputs)[1].reshape(lanes, *each)[:used]
-            return jnp.moveaxis(records.reshape(*(shape[axis] for axis in order), *each), range(rank), order)
-
-        return launch
+        order = sorted(range(len(shape)), key=lambda axis: -sum(x.size for x in params if x.shape[axis] > 1))
+        rows = (jnp.arange(math.prod(kind), dtype=jnp.uint32).reshape(kind) for kind in kinds)
+        columns = [jnp.broadcast_to(x, shape).transpose(order).ravel() for x in (seeds, *rows)]
+        lane_table = jnp.pad(jnp.stack(columns, -1), ((0, lanes - used), (0, 0)))
+        params = [Bytes.packed(x, jnp) if form.packed else x for x, form in zip(params, forms, strict=True)]
+        inputs = [*shared_inputs(executable, params, jnp), lane_table, control((0, *self.marks), starts=True)]
+        records = operation(inputs)[1].reshape(lanes, *each)[:used]
+        return jnp.moveaxis(records.reshape(*(shape[axis] for axis in order), *each), range(len(shape)), order)
 
 
 def _lanes(operands: Sequence[Any]) -> tuple[int, ...]:
@@ -151,7 +140,16 @@ _whole_run.def_impl(jax.jit(_whole_run.bind, static_argnames="run"))
 
 @_whole_run.def_abstract_eval
 def _records_type(*operands: Any, run: WholeRun) -> Any:
-    return jax.core.ShapedArray((*_lanes(operands), len(run.marks), run.process.width), np.float64)
+    each = len(run.marks), run.process.width
+    if all(x.sharding.mesh.empty for x in operands):
+        return jax.core.ShapedArray((*_lanes(operands), *each), np.float64)
+
+    # On a mesh a type also says how an array is divided among devices. JAX can work that out for a sum.
+    def alike(*arrays: Array) -> Array:
+        sums = (x.sum(range(arrays[-1].ndim, x.ndim), float) for x in arrays)
+        return functools.reduce(jnp.add, sums)[..., None, None] + jnp.zeros(each)
+
+    return jax.make_jaxpr(alike)(*operands).out_avals[0]
 
 
 def _mapped(operands: Sequence[Array], axes: Sequence[int | None], run: WholeRun) -> tuple[Array, int]:
@@ -161,19 +159,27 @@ def _mapped(operands: Sequence[Array], axes: Sequence[int | None], run: WholeRun
 
 
 def _lowered(context: Any, *operands: Any, run: WholeRun) -> Any:
-    module, lanes = context.module_context, run.scanned_lanes
+    module = context.module_context
+    # Inside `shard_map` or `pmap` the lanes have been divided among the devices already.
+    shares = module.axis_context.num_devices if isinstance(module.axis_context, mlir.ShardingContext) else 1
+
+    def records(*operands: Array) -> Array:
+        with jax.sharding.use_abstract_mesh(AbstractMesh((), ())):  # the user's mesh plays no part in here
+            try:
+                if module.lowering_parameters.for_export:
+                    raise Unsupported("`jax.export`")
+                if math.prod(_lanes(operands)):
+                    return run.fused_lanes(operands, module.platforms[0], shares)
+            except Unsupported as error:
+                log.warning("jaxagg: %s", without_fusing(run.engine, error))
+            return run.scanned_lanes(*operands)
+
+    def plain(types: Sequence[Any]) -> list[Any]:
+        return [jax.core.ShapedArray(x.shape, x.dtype) for x in types]
+
+    context = context.replace(avals_in=plain(context.avals_in), avals_out=plain(context.avals_out))
     with float64():
-        try:
-            if module.lowering_parameters.for_export:
-                raise Unsupported("`jax.export`")
-            # Inside `shard_map` or `pmap` the lanes have been divided among the devices already.
-            is_whole = isinstance(module.axis_context, mlir.ShardingContext)
-            shares = module.axis_context.num_devices if is_whole else 1
-            if math.prod(_lanes(context.avals_in)):
-                lanes = run.fused_lanes(context.avals_in, module.platforms[0], shares)
-        except Unsupported as error:
-            log.warning("jaxagg: %s", without_fusing(run.engine, error))
-        return mlir.lower_fun(lanes, multiple_results=False)(context, *operands)
+        return mlir.lower_fun(records, multiple_results=False)(context, *operands)
 
 
 batching.primitive_batchers[_whole_run] = _mapped

@@ -65,8 +65,8 @@ def test_one_axis_may_map_everything_and_jit_may_be_left_out():
 
 @pytest.mark.parametrize("kind", ["gap", "exact", "realised"])
 def test_stacked_models_have_the_bits_of_a_sweep(kind):
-    def model(seed):
-        return setup(0.1, 0.01, ja.envs.random_mdp(9, 4, horizon=4, branching=7, seed=seed // 2))
+    def model(model):
+        return setup(0.1, 0.01, ja.envs.random_mdp(9, 4, horizon=4, branching=7, seed=model // 2))
 
     expected = ja.sweep(model, {"model": range(4)}, episodes=60, seeds=SEEDS, regret=kind).regret
     run = jax.jit(jax.vmap(functools.partial(over_seeds, regret=kind)))
