@@ -76,6 +76,11 @@ def evolve(node: Node, **changes: Any) -> Node:
     return copy
 
 
+def leaf_dtype(leaf: Array) -> np.dtype:
+    """The type of an array, a tracer or a Python number, whether or not JAX is in 64-bit mode."""
+    return leaf.dtype if isinstance(leaf, jax.Array) else np.result_type(leaf)
+
+
 def brief(value: Any) -> str:
     """A short text for a field's value, which never spells out an array."""
     if isinstance(value, float | np.floating):
@@ -94,9 +99,14 @@ def _is_static(field: dataclasses.Field[Any], value: Any) -> bool:
     return "merge" in field.metadata or isinstance(value, int | str) or callable(value) or is_shape
 
 
+@functools.cache
+def _declared_type(field: dataclasses.Field[Any]) -> str:
+    return str(getattr(field.type, "__name__", field.type)).removesuffix(" | None")
+
+
 def _as_declared(field: dataclasses.Field[Any], value: Any) -> Any:
     """`rate: float = 1` means 1.0, and must not compile apart from 0.5. A size from `np.arange` is an int."""
-    declared = str(getattr(field.type, "__name__", field.type)).removesuffix(" | None")
+    declared = _declared_type(field)
     if declared == "float" and type(value) is int:
         return float(value)
     return int(value) if declared == "int" and isinstance(value, np.integer) else value

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from .pytree import Pytree, evolve, fields, flatten_node
+from .pytree import Pytree, evolve, fields, flatten_node, leaf_dtype
 
 
 def stack(settings: Sequence[Any]) -> Any:
@@ -47,7 +47,7 @@ def signature(node: Any, padded: bool = False) -> tuple[Any, ...]:
     if isinstance(node, float):
         return (), np.dtype(float)
     if isinstance(node, np.ndarray | np.generic | jax.Array | int):
-        return np.ndim(node) if padded else np.shape(node), np.result_type(node)
+        return np.ndim(node) if padded else np.shape(node), leaf_dtype(node)
     children, tree = _one_level(node)
     if tree.num_nodes == tree.num_leaves == 1:
         raise TypeError(

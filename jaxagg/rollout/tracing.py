@@ -6,12 +6,11 @@ from collections.abc import Hashable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from ..engines.process import Process
 from ..precision import float64
-from ..pytree import Array, Pytree, fields
+from ..pytree import Array, Pytree, fields, leaf_dtype
 from . import loop, outputs
 from .loop import Setting
 
@@ -25,8 +24,7 @@ def process_of(setting: Setting, record: tuple[str, ...] = ()) -> tuple[Process,
     Users' code is traced at every call, since a global that it reads may have changed.
     """
     leaves, tree = jax.tree.flatten(setting)
-    with float64():
-        specs = tuple(jax.ShapeDtypeStruct(np.shape(leaf), jnp.result_type(leaf)) for leaf in leaves)
+    specs = tuple(jax.ShapeDtypeStruct(np.shape(leaf), leaf_dtype(leaf)) for leaf in leaves)
     key: Hashable = tree, specs, record
     captured: list[Array] = []
     if (is_users := not is_built_in(setting)) or key not in _PROCESSES:

@@ -4,7 +4,7 @@ import functools
 
 import llvmlite.binding as llvm
 
-from ..llvm.options import switched
+from ..llvm.options import code_as_written
 
 
 @functools.cache
@@ -32,6 +32,6 @@ def machine_code(text: str) -> llvm.ExecutionEngine:
     module = llvm.parse_assembly(text)
     module.verify()
     code = llvm.create_mcjit_compiler(module, machine)
-    with switched("enable-misched", False):  # LLVM's scheduler would undo ours
+    with code_as_written():
         code.finalize_object()
     return code

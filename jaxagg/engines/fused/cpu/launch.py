@@ -51,7 +51,8 @@ class CpuExecutable:
         self._run = ctypes.CFUNCTYPE(None, *addresses, *numbers)(self._code.get_function_address("run"))
 
     def slots(self, groups: int, slot_bytes: int) -> int:
-        return max(min(host.cores(), groups, host.free_memory() // (2 * slot_bytes)), 1)
+        most = min(host.cores(), groups)
+        return most if slot_bytes < 1 << 20 else max(min(most, host.free_memory() // (2 * slot_bytes)), 1)
 
     def launch(self, context: Any, call: Call) -> None:
         buffers = *call.inputs, call.records, call.state, call.scratch

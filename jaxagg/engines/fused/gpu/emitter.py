@@ -12,7 +12,7 @@ from ..kernel import Kernel
 from ..llvm.assembly import Assembly, Type, Value, constant
 from ..llvm.emitter import Emitter
 from ..llvm.layout import Layout, arenas, looked_up_tables, varying_scalars
-from ..llvm.options import switched
+from ..llvm.options import code_as_written
 from ..recording import Recording
 from . import counts
 
@@ -106,8 +106,7 @@ def ptx(text: str, capability: int = T4) -> str:
     # Without the layout LLVM would take 64-bit values to be aligned to 4 bytes.
     module = llvm.parse_assembly(f'target datalayout = "{machine.target_data}"\n{text}')
     module.verify()
-    # Strength reduction would give each of Threefry's sums a counter of its own: 30 instructions a step.
-    with switched("disable-lsr", True):
+    with code_as_written():
         return machine.emit_assembly(module)
 
 
