@@ -135,7 +135,7 @@ def _check_runs(env: Environment, learner: Learner, culprit: str) -> tuple[tuple
     with _blamed(culprit):
         _check_purity(setting, culprit)
     (group,) = grouped([setting], ())
-    placement, _ = place(group, "auto", _LANES)
+    placement, _ = place(group, "auto", 1, _LANES)
     engines = ("scan",) if placement.name == "scan" else ("scan", "fused")
     finals = [_final_states(group, where, length) for where in dict.fromkeys([Placement("scan"), placement])]
     agree = np.ones(_LANES, bool)

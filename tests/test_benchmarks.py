@@ -37,6 +37,26 @@ def test_baselines_agree_with_jaxagg(benchmark, module, prefix, horizon):
     assert abs(ours[:, -1].mean() - theirs.mean()) < 3.5 * error + slack
 
 
+@pytest.mark.parametrize("model", ["river_swim", "random_sparse"])
+def test_a_step_on_a_gpu_is_short_and_touches_little_memory(benchmark, gpus, model):
+    pytest.importorskip("numba")  # the rest of the `bench` extra comes with it
+    counts, env = benchmark("gpu_counts"), getattr(benchmark("problems"), model)()
+    ours, theirs = counts.of_jaxagg(env), counts.of_hand_written(env)
+    assert 30 < ours.sectors <= theirs.sectors
+    assert model != "river_swim" or 75 < ours.instructions <= 200
+
+
+def test_the_gpu_report_checks_bits_and_times_kernels(benchmark, gpus, tmp_path, monkeypatch):
+    report = benchmark("gpu_report")
+    monkeypatch.setattr(report, "SECONDS", 0.001)
+    monkeypatch.setattr(report, "COUNTS", 1 << 12)
+    monkeypatch.setattr(report, "LEARNERS", ["AQUCB", "OptimisticQ"])
+    with gpus():
+        assert report.main(["--lanes", "64", "--out", str(tmp_path / "report.md")]) == 0
+    text = (tmp_path / "report.md").read_text(encoding="utf-8")
+    assert text.count("same bits") == 4 and "| river_swim | 64 |" in text and "| random_sparse | 64 |" in text
+
+
 def test_matrix_writes_a_table_and_a_plot(benchmark, tmp_path, monkeypatch):
     arguments = f"matrix --lanes 8 --via run sweep --regret default --seconds 0.01 --out {tmp_path}/m"
     monkeypatch.setattr("sys.argv", arguments.split())

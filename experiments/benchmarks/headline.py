@@ -1,18 +1,16 @@
-"""Times `ja.run` beside hand-written kernels and plain JAX, in one process: python headline.py [LANES ...]"""
+"""Times `ja.run` on a CPU beside Numba and plain JAX, in one process: python headline.py [LANES ...]"""
 
 import itertools
 import sys
 from collections.abc import Callable
 
 import by_hand
-import jax
 import plain_jax
 import problems
 from timing import Table, seconds
 
 import jaxagg as ja
 
-ON_GPU = jax.default_backend() == "gpu"
 ROUNDS = 4
 # Steps for each of 1,024 lanes, so that each contestant takes a second or two on two cores.
 STEPS = {"fused": 400_000, "by hand": 200_000, "scan": 80_000, "plain JAX": 10_000}
@@ -31,10 +29,9 @@ def through_jaxagg(env: ja.MDP, engine: str) -> Callable[..., by_hand.Runner]:
 
 def race(env: ja.MDP, lanes: int) -> dict[str, float]:
     """Each contestant's million steps a second, at its best. They take turns, after a run that compiles."""
-    hand = by_hand.cuda_aq_ucb if ON_GPU else by_hand.numba_aq_ucb
     builders = {
         "fused": through_jaxagg(env, "fused"),
-        "by hand": hand if env.horizon else by_hand.numba_optimistic_q,
+        "by hand": by_hand.numba_aq_ucb if env.horizon else by_hand.numba_optimistic_q,
         "scan": through_jaxagg(env, "scan"),
         "plain JAX": plain_jax.plain_aq_ucb if env.horizon else plain_jax.plain_optimistic_q,
     }
@@ -46,7 +43,7 @@ def race(env: ja.MDP, lanes: int) -> dict[str, float]:
 
 def main(lane_counts: list[int]) -> None:
     table = Table("learner", "model", "lanes", *STEPS, "fused ÷ hand", "fused ÷ plain", "scan ÷ plain")
-    horizons = {"AQ-UCB": problems.HORIZON} | ({} if ON_GPU else {"optimistic Q": None})
+    horizons = {"AQ-UCB": problems.HORIZON, "optimistic Q": None}
     models = problems.river_swim, problems.random_sparse
     for (learner, horizon), model, lanes in itertools.product(horizons.items(), models, lane_counts):
         rates = fused, hand, scan, plain = race(model(horizon), lanes).values()
@@ -54,4 +51,4 @@ def main(lane_counts: list[int]) -> None:
 
 
 if __name__ == "__main__":
-    main([int(count) for count in sys.argv[1:]] or ([1024, 8192, 65536] if ON_GPU else [1024]))
+    main([int(count) for count in sys.argv[1:]] or [1024])

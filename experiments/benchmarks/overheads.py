@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Iterator
 from unittest import mock
 
+import jax
 import numpy as np
 import problems
 from timing import Table, seconds
@@ -51,6 +52,32 @@ def many_settings() -> Figures:
     many = seconds(lambda: ja.sweep(setup, {"epsilon": np.linspace(0, 0.02, 1000)}, episodes=8000, seeds=16))
     yield "one setting × 16,000 seeds, s", one
     yield "1,000 settings × 16 seeds, set-up included, s", many
+
+
+def own_transformations() -> Figures:
+    """A user's `jit(vmap(vmap(simulate)))` beside `ja.sweep`, with every array stacked and with ε traced."""
+    for name, env in (("RiverSwim", RIVER), ("1,000 states", problems.random_sparse())):
+        epsilons, options = np.array([0.02, 0.05, 0.2]), {"episodes": 4000}
+
+        def setup(epsilon: float, env: ja.MDP = env) -> tuple[ja.MDP, ja.Learner]:
+            return env, ja.learners.AQUCB(ja.aggregation.by_value(env, epsilon=epsilon, cells=128), 0.002)
+
+        def regrets(env: ja.MDP, learner: ja.Learner, options: dict[str, int] = options) -> jax.Array:
+            return jax.vmap(lambda seed: ja.simulate(env, learner, seed, **options).regret)(np.arange(512))
+
+        swept = best(functools.partial(ja.sweep, setup, {"epsilon": epsilons}, seeds=512, **options), 5)
+        ways = {
+            "stacked settings": (regrets, ja.stack(map(setup, epsilons))),
+            "a traced ε": (
+                lambda epsilon, setup=setup, regrets=regrets: regrets(*setup(epsilon)),
+                [epsilons],
+            ),
+        }
+        for way, (function, arguments) in ways.items():
+            with ja.float64():
+                compiled = jax.jit(jax.vmap(function))
+                taken = best(lambda run=compiled, given=arguments: np.asarray(run(*given)), 5)
+            yield f"`simulate` over {way} ÷ `ja.sweep`, {name}", taken / swept
 
 
 def exact_regret() -> Figures:
@@ -128,6 +155,15 @@ def tables() -> Figures:
 
 if __name__ == "__main__":
     table = Table("what", "measured")
-    for group in (start_up, many_settings, exact_regret, peak_memory, checkpoints, theory, tables):
+    for group in (
+        start_up,
+        many_settings,
+        own_transformations,
+        exact_regret,
+        peak_memory,
+        checkpoints,
+        theory,
+        tables,
+    ):
         for what, figure in group() if group.__name__ in sys.argv[1:] or len(sys.argv) == 1 else ():
             table.add(what, figure)

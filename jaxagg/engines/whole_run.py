@@ -9,6 +9,7 @@ import logging
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 import jax
@@ -23,7 +24,7 @@ from jax.sharding import AbstractMesh, AxisType
 from ..precision import float64
 from ..pytree import Array
 from .base import Unsupported, without_fusing
-from .fused.compiling import check_entries, executable_for, recorded, shared_inputs, target_of
+from .fused.compiling import check_entries, executable_for, form_of, recorded, shared_inputs, target_of
 from .fused.llvm.layout import rounded_up
 from .fused.operation import LANES, Operation
 from .fused.recording import Form, control, program_of
@@ -103,14 +104,21 @@ class WholeRun:
         """The records of every lane of the primitive's operands, from a kernel on each of `shares` devices."""
         *params, seeds = operands
         shape, each = _lanes(operands), (len(self.marks), self.process.width)
-        # Parameters that are mapped over the same axes share a column of row numbers.
-        mapped = [x.shape[: len(shape)] for x in params]
-        kinds = list(dict.fromkeys(kind for kind in mapped if math.prod(kind) > 1))
-        forms = tuple(
-            Form(1 + kinds.index(kind) if kind in kinds else None, small and Bytes.suits(param))
-            for kind, small, param in zip(mapped, self.small, self.process.params, strict=True)
-        )
         target, used = target_of(jax.local_devices(backend=platform)), math.prod(shape)
+        # Neighbouring lanes should share their tables, whichever `vmap` the user put outermost.
+        order = sorted(range(len(shape)), key=lambda axis: -sum(x.size for x in params if x.shape[axis] > 1))
+        # Parameters that are mapped over the same axes share a column of row numbers.
+        kinds = list(
+            dict.fromkeys(x.shape[: len(shape)] for x in params if math.prod(x.shape[: len(shape)]) > 1)
+        )
+
+        def form(param: Array, one: Any, small: bool) -> Form:
+            kind = param.shape[: len(shape)]
+            repeats = math.prod(shape[axis] for axis in takewhile(lambda axis: kind[axis] == 1, order[::-1]))
+            column = 1 + kinds.index(kind) if kind in kinds else None
+            return form_of(target, column, small and Bytes.suits(one), repeats)
+
+        forms = tuple(map(form, params, self.process.params, self.small))
         recording = recorded(self.process, forms, target.table_entries)
         executable = executable_for(recording, target, math.ceil(used / shares))
         lanes = rounded_up(used, shares * executable.width)
@@ -118,15 +126,15 @@ class WholeRun:
         mesh = AbstractMesh((shares,), (LANES,), (AxisType.Auto,)) if shares > 1 else None
         operation = Operation.sized(executable, lanes // shares, entries, keeps=False, mesh=mesh)
 
-        # Neighbouring lanes should share their tables, whichever `vmap` the user put outermost.
-        order = sorted(range(len(shape)), key=lambda axis: -sum(x.size for x in params if x.shape[axis] > 1))
         rows = (jnp.arange(math.prod(kind), dtype=jnp.uint32).reshape(kind) for kind in kinds)
         columns = [jnp.broadcast_to(x, shape).transpose(order).ravel() for x in (seeds, *rows)]
         lane_table = jnp.pad(jnp.stack(columns, -1), ((0, lanes - used), (0, 0)))
-        params = [Bytes.packed(x, jnp) if form.packed else x for x, form in zip(params, forms, strict=True)]
+        params = [Bytes.packed(x, jnp) if given.packed else x for x, given in zip(params, forms, strict=True)]
         inputs = [*shared_inputs(executable, params, jnp), lane_table, control((0, *self.marks), starts=True)]
         records = operation(inputs)[1].reshape(lanes, *each)[:used]
-        return jnp.moveaxis(records.reshape(*(shape[axis] for axis in order), *each), range(len(shape)), order)
+        return jnp.moveaxis(
+            records.reshape(*(shape[axis] for axis in order), *each), range(len(shape)), order
+        )
 
 
 def _lanes(operands: Sequence[Any]) -> tuple[int, ...]:

@@ -29,7 +29,7 @@ def jobs_for(
         pieces = [piece for piece in started if piece.settings[0] in group.settings]
         if taken[numbers].all() and not pieces:
             continue
-        asked = experiment.engine, len(numbers) * len(header.seeds)
+        asked = experiment.engine, len(numbers), len(header.seeds)
         if workers:
             placement, reason, device = workers.call(_survey, group.subset(numbers[:1]), *asked)
         else:
@@ -48,10 +48,10 @@ def jobs_for(
 
 
 def _survey(
-    group: Group, wanted: str, lanes: int
+    group: Group, wanted: str, settings: int, seeds: int
 ) -> tuple[Placement, str | None, memory.Accelerators | None]:
     """Where the lanes will run, why not in a faster way, and the room that they have there."""
-    placement, reason = place(group, wanted, lanes)
+    placement, reason = place(group, wanted, settings, seeds)
     return placement, reason, memory.Accelerators.of(placement.engine(group))
 
 

@@ -34,8 +34,8 @@ def output_engine(group: Group) -> ScanEngine:
     return _scan_engine(group.process, group.varies, (devices.nearest_to_host(),))
 
 
-def place(group: Group, wanted: str, lanes: int) -> tuple[Placement, str | None]:
-    """Where this many lanes of a group should run and, if that is not the fastest way in sight, why."""
+def place(group: Group, wanted: str, settings: int, seeds: int) -> tuple[Placement, str | None]:
+    """Where a group should run and, if that leaves out a GPU or the fused engine, a line that says why."""
     first, note = jax.local_devices()[0], None
     on_devices, on_host = Placement("fused"), Placement("fused", on_host=True)
     if devices.has_unused_gpu():
@@ -49,14 +49,14 @@ def place(group: Group, wanted: str, lanes: int) -> tuple[Placement, str | None]
             [on_host],
             f"using the CPU, because the fused engine cannot use a {first.device_kind}",
         )
-    elif wanted == "auto" and lanes <= (few := LANES_A_CORE * host.cores()):
+    elif wanted == "auto" and settings * seeds <= (few := LANES_A_CORE * host.cores()):
         candidates = [on_host, on_devices]
         note = f'using the CPU, because a GPU is slower for up to {few:,} lanes; engine="fused" uses the GPU'
     else:
         candidates = [on_devices, on_host]
     for candidate in candidates:
         try:
-            _try_out(candidate, group, lanes)
+            _try_out(candidate, group, settings * seeds, seeds)
         except Unsupported as error:
             refusal, note = error, f"using the CPU, because the fused engine cannot handle {error}"
             if not isinstance(error, TooLarge):  # no other device would do better
@@ -66,12 +66,12 @@ def place(group: Group, wanted: str, lanes: int) -> tuple[Placement, str | None]
     return Placement("scan"), without_fusing(wanted, refusal)
 
 
-def _try_out(placement: Placement, group: Group, lanes: int) -> None:
+def _try_out(placement: Placement, group: Group, lanes: int, seeds: int) -> None:
     """Raises `Unsupported` unless the group can be fused there. A GPU must also pass its check."""
     engine = placement.engine(group)
     assert isinstance(engine, FusedEngine)
     settings = np.array(list(group.settings)[:2])
-    recording, _ = engine.recorded(group.batch(settings, np.zeros(1, np.uint32)))
+    recording, _ = engine.recorded(group.batch(settings, np.zeros(seeds, np.uint32)))
     shares = max(len(engine.devices), 1)
     width = engine.target.width(math.ceil(lanes / shares), recording.lane_bytes)
     if engine.devices and devices.is_accelerator(engine.devices[0]):

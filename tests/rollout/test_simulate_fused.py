@@ -18,7 +18,7 @@ from jaxagg.engines import devices
 
 pytestmark = pytest.mark.usefixtures("x64")
 ENV, STREAM, L = ja.envs.random_mdp(9, 4, horizon=4), ja.envs.river_swim(), ja.learners
-EPSILONS, BONUSES, SEEDS = np.array([0, 0.1, 0.6]), np.array([0.001, 0.02]), np.arange(19)
+EPSILONS, BONUSES, SEEDS = np.array([0, 0.1, 0.6]), np.array([0.001, 0.02]), np.arange(32)
 
 
 def setup(epsilon, bonus, env=ENV, **cells):
@@ -60,6 +60,8 @@ def test_one_axis_may_map_everything_and_jit_may_be_left_out():
     np.testing.assert_array_equal(regret(*setup(0.1, 0.02), 7), swept()[1, 1, 7])
     in_a_loop = jax.lax.map(lambda bonus: over_seeds(*setup(0.6, bonus)), BONUSES)
     np.testing.assert_array_equal(in_a_loop, swept()[2])
+    ragged = jax.vmap(lambda bonus: jax.vmap(functools.partial(regret, *setup(0.6, bonus)))(SEEDS[:19]))
+    np.testing.assert_array_equal(ragged(BONUSES), swept()[2, :, :19])
     assert jax.vmap(functools.partial(regret, *setup(0, 1)))(SEEDS[:0]).shape == (0, 60)
 
 

@@ -56,6 +56,8 @@ def test_a_seed_has_the_same_bits_however_it_is_run(engine, build, axes, length,
     expected = whole.sel(point, drop=True).sel(alone.regret.coords)
     xr.testing.assert_equal(alone[["regret", "reward"]], expected[["regret", "reward"]])
     np.testing.assert_array_equal(alone.q, expected.q[(..., *map(slice, alone.q.shape[1:]))])
+    # With a multiple of 16 seeds, each vector of lanes has one setting.
+    xr.testing.assert_equal(ja.sweep(build, axes, seeds=32, **options), whole.isel(seed=slice(32)))
     monkeypatch.setattr("jaxagg.sweeps.stepping.Stepper.pace", 130)
     xr.testing.assert_identical(ja.sweep(build, axes, seeds=37, batch_lanes=20, **options), whole)
 

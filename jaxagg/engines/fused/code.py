@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from .kernel import Kernel
 
 BOOL, U32, U64, F64 = map(np.dtype, ("bool", "uint32", "uint64", "float64"))
+NEIGHBOURS = 16  # consecutive lanes, from a multiple of this. No vector is wider.
 Block: TypeAlias = "list[Scalar | Repeat]"
 
 
@@ -44,6 +45,7 @@ class Scalar:
 
         constant            `detail` is its value
         lane                the lane's number
+        neighbour           the number of some lane among the same `NEIGHBOURS`, and so equal across a vector
         allocate            `detail` is a table, which lasts to the end of this block
         carry, result       a loop's variable, inside it and after it
         load(*positions)    `detail` is an `Access`; `part(load)` is the entry that its own `detail` numbers

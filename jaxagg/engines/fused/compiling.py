@@ -10,8 +10,9 @@ from ...pytree import Array
 from .. import devices
 from ..base import Unsupported
 from . import dump
+from .code import NEIGHBOURS
 from .cpu.launch import Cpu
-from .recording import MOST_ENTRIES, Recording
+from .recording import MOST_ENTRIES, Form, Recording
 from .target import Executable, Target
 from .values import stored_as
 
@@ -28,6 +29,11 @@ def target_of(where: Sequence[devices.Device]) -> Target:
     if where and devices.is_accelerator(where[0]):
         raise Unsupported(f"a {where[0].device_kind}")
     return Cpu()
+
+
+def form_of(target: Target, column: int | None, packed: bool, repeats: int) -> Form:
+    """The form of a parameter whose row, if it has several, changes only after every `repeats` lanes."""
+    return Form(column, packed, target.has_vectors and column is not None and repeats % NEIGHBOURS == 0)
 
 
 def executable_for(recording: Recording, target: Target, lanes: int) -> Executable:

@@ -14,10 +14,10 @@ from ...pytree import Array
 from .. import devices
 from ..base import CACHE_LINE, Batch, Unsupported, aligned_zeros, power_of_two
 from ..process import Process
-from .compiling import check_entries, executable_for, recorded, shared_inputs, target_of
+from .compiling import check_entries, executable_for, form_of, recorded, shared_inputs, target_of
 from .llvm.layout import rounded_up
 from .operation import LANES, Operation
-from .recording import Form, Recording, control
+from .recording import Recording, control
 from .values import Bytes
 
 _LEAST_RECORD_ENTRIES = 1 << 15  # XLA compiles for each size, and fewer would come back no sooner
@@ -42,7 +42,7 @@ class FusedEngine:
         forms, leaves = [], []
         for leaf, param, varies in zip(batch.leaves, self.process.params, self.varies, strict=True):
             packs = Bytes.suits(param) and Bytes.can_hold(leaf)
-            forms.append(Form(1 if varies else None, packs))
+            forms.append(form_of(self.target, 1 if varies else None, packs, len(batch.seeds)))
             leaves.append(Bytes.packed(leaf) if packs else leaf)
         return recorded(self.process, tuple(forms), self.target.table_entries), leaves
 

@@ -53,11 +53,13 @@ class Form(NamedTuple):
 
     Attributes:
         column: If the parameter has several rows, the column of the lanes' buffer that holds a lane's row.
-        packed: Whether it comes from `Bytes.pack`.
+        packed: Whether it comes from `Bytes.packed`.
+        is_common: Whether neighbouring lanes have the same row, so that a vector can read it as one.
     """
 
     column: int | None
-    packed: bool = False
+    packed: bool
+    is_common: bool
 
 
 class Recording:
@@ -78,10 +80,11 @@ class Recording:
         *states, seed, marks, records = program.inputs[len(forms) :]
         columns = 1 + max((form.column or 0 for form in forms), default=0)
         lanes = self._shared(Var((columns,), U32), kernel.lane)
-        params = [
-            self._shared(var, lanes.at((form.column,)) if form.column else 0, form.packed)
-            for var, form in zip(program.inputs, forms, strict=False)
+        common = Shared(kernel, lanes, lanes.buffer, kernel.make("neighbour", U32, ()))
+        rows = [
+            (common if form.is_common else lanes).at((form.column,)) if form.column else 0 for form in forms
         ]
+        params = list(map(self._shared, program.inputs, rows, (form.packed for form in forms)))
         tables = [Table(kernel, var, kept=True) for var in states]
         orders, self.records = self._shared(marks), Memory(records.dtype)
         sink = Sink(kernel, records, self.records, orders.at((_COUNT,)).to(U32) * process.width)

@@ -66,6 +66,10 @@ class Target(Hashable, Protocol):
     def table_entries(self) -> int:
         """The most in one table of one lane."""
 
+    @property
+    def has_vectors(self) -> bool:
+        """Whether it gains from knowing that a value is equal across a group."""
+
     def width(self, lanes: int, lane_bytes: int) -> int:
         """The lanes in a group, for a device with this many. Raises `TooLarge` if not even one fits."""
 

@@ -40,12 +40,13 @@ class CpuEmitter(Emitter):
         arguments = ", ".join(map(str, [*self.arguments, _SLOT, _FIRST, _END]))
         self.text = f"declare void @{reset}()\n" + code.text(f"void @run({arguments})")
 
-    def enter(self, turn: Value) -> Value:
+    def enter(self, turn: Value) -> dict[str, Value]:
         self.find_tables(turn, _SLOT)
-        if self.width == 1:
-            return turn
-        first = self.code.broadcast(self.code.binary("mul", turn, self.width), self.width)
-        return self.code.binary("add", first, constant(range(self.width), U32, self.width))
+        code, width = self.code, self.width
+        lanes = first = code.binary("mul", turn, width)
+        if width > 1:
+            lanes = code.binary("add", code.broadcast(first, width), constant(range(width), U32, width))
+        return {"lane": lanes, "neighbour": first}
 
     def ordered(self, block: Block) -> Block:
         return scheduled(block, self.varying)

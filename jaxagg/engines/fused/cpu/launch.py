@@ -25,6 +25,7 @@ _SHARES = 32  # for each core, so that none is left waiting long for the last
 @dataclass(frozen=True)
 class Cpu:
     table_entries: int = 2**26  # so that a vector's offsets fit in 32 bits
+    has_vectors: bool = True
 
     def width(self, lanes: int, lane_bytes: int) -> int:
         """As many lanes as fill a register with 32-bit words, unless so few are faster one at a time."""

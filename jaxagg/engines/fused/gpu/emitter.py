@@ -41,14 +41,14 @@ class GpuEmitter(Emitter):
         arguments = ", ".join(map(str, [*self.arguments, _LANES, _THREADS]))
         self.text = code.text(f"ptx_kernel void @run({arguments})")
 
-    def enter(self, turn: Value) -> Value:
+    def enter(self, turn: Value) -> dict[str, Value]:
         code, width = self.code, self.kept.width
         self.find_tables(*(code.binary("udiv", number, width) for number in (turn, self.thread)))
         place, own_base = code.binary("urem", self.thread, width), functools.cache(code.indexed)
         for table in self.kernel.tables:
             step = self.layouts[table].lane_step * table.dtype.itemsize
             self.bases[table] = own_base(self.bases[table], place, step)
-        return turn
+        return {"lane": turn, "neighbour": turn}
 
     def computed(self, scalar: Scalar) -> Value:
         return counts.shortcut(self.code, scalar, self.get) or super().computed(scalar)

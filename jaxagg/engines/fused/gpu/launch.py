@@ -24,6 +24,7 @@ _GROUP_BYTES = 256 << 20  # larger lanes make smaller groups, since a batch is p
 class Gpu:
     cards: tuple[devices.Device, ...]
     table_entries: int = MOST_ENTRIES
+    has_vectors: bool = False
 
     @property
     def free_memory(self) -> int:

@@ -51,8 +51,8 @@ class Emitter(abc.ABC):
         self.spread: dict[Scalar, Value] = {}
 
     @abc.abstractmethod
-    def enter(self, turn: Value) -> Value:
-        """Starts a turn of `write_turns`: calls `find_tables`, and returns the numbers of its lanes."""
+    def enter(self, turn: Value) -> dict[str, Value]:
+        """Starts a turn of `write_turns`: calls `find_tables`, and gives its "lane" and its "neighbour"."""
 
     @abc.abstractmethod
     def load(self, load: Scalar, parts: Sequence[int]) -> dict[int, Value]:
@@ -75,7 +75,7 @@ class Emitter(abc.ABC):
         code, turn = self.code, self.code.fresh(Type(U32))
         entry, each, self._done, self._span = code.label, code.block(), code.block(), (first, end)
         code.end(f"br {code.binary('icmp ult', first, end)}, label %{each}, label %{self._done}", each)
-        self._lanes = self.enter(turn)
+        self._numbers = self.enter(turn)
         self._block(self.kernel.body, None)
         following = code.binary("add", turn, step)
         code.phi(each, turn, {entry: first, code.label: following})
@@ -123,8 +123,8 @@ class Emitter(abc.ABC):
                     self._define(part, entries[part.detail])
             elif statement.op == "store":
                 self._store(statement, mask)
-            elif statement.op == "lane":
-                self._define(statement, self._lanes)
+            elif statement.op in self._numbers:
+                self._define(statement, self._numbers[statement.op])
             elif statement.op not in ("constant", "part", "allocate"):
                 self._define(statement, self.computed(statement))
 
