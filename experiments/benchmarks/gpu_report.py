@@ -166,6 +166,7 @@ def main(arguments: list[str]) -> int:
     asked, started, local = parser.parse_args(arguments), time.monotonic(), jax.local_devices()
     if not devices.is_nvidia(local[0]):
         parser.error('JAX sees no NVIDIA GPU. If there is one, pip install "jax[cuda12]"')
+    heading = f"# jaxagg on {devices.described(local)}\n\n{versions()}. Rates are million steps a second."
     tables, failures = [], []
 
     def attempt(work: Callable[[], object]) -> object:
@@ -180,9 +181,6 @@ def main(arguments: list[str]) -> int:
 
     def add(*cells: object) -> None:
         tables[-1].add(*cells)
-        heading = (
-            f"# jaxagg on {devices.described(local)}\n\n{versions()}. Rates are in million steps a second."
-        )
         asked.out.write_text(
             "\n\n".join([heading, *("\n".join(t.lines) for t in tables)]) + "\n", encoding="utf-8"
         )

@@ -42,10 +42,11 @@ def _slurm(name: str) -> int:
     return int(text) if text.isdecimal() else 0
 
 
-def threads() -> ThreadPoolExecutor:
-    return _threads_of(os.getpid())  # a forked process has none of its parent's
+def threads(engine: str) -> ThreadPoolExecutor:
+    """A thread for each core. Each engine has its own, since scan's wait for XLA, which waits for kernels."""
+    return _threads_of(engine, os.getpid())  # a forked process has none of its parent's
 
 
 @functools.cache
-def _threads_of(process: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(cores(), "jaxagg")
+def _threads_of(engine: str, process: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(cores(), f"jaxagg-{engine}")

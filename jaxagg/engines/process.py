@@ -110,7 +110,7 @@ def _trace(function: Callable[..., Any], *arguments: Any) -> tuple[Any, Any]:
     # JAX caches traces by function, which would miss a change to a global that users' code reads.
     # It also caches the structure of arguments, which would keep users' closures alive.
     leaves, tree = jax.tree.flatten(arguments)
-    return jax.make_jaxpr(lambda *given: function(*tree.unflatten(given)), return_shape=True)(*leaves)
+    return jax.make_jaxpr(lambda *flat: function(*jax.tree.unflatten(tree, flat)), return_shape=True)(*leaves)
 
 
 def working_bytes(closed: Any) -> int:

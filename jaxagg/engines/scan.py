@@ -109,7 +109,7 @@ class Tiles:
             with float64(), devices.raising_memory_errors():
                 return work(number)
 
-        return host.threads().map(in_float64, range(len(self.lanes)))
+        return host.threads("scan").map(in_float64, range(len(self.lanes)))
 
     def joined(self, work: Callable[[int], Sequence[Array]]) -> list[np.ndarray]:
         """The arrays that `work` gives for each tile, put together as [settings, seeds, ...]."""

@@ -101,7 +101,7 @@ class WholeRun:
         return run(*map(jax.lax.squeeze, operands, single))
 
     def fused_lanes(self, operands: Sequence[Array], platform: str, shares: int) -> Array:
-        """The records of every lane of the primitive's operands, from a kernel on each of `shares` devices."""
+        """The records of every lane of the primitive's operands, from kernels on `shares` devices."""
         *params, seeds = operands
         shape, each = _lanes(operands), (len(self.marks), self.process.width)
         target, used = target_of(jax.local_devices(backend=platform)), math.prod(shape)

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ..checks import is_traced
 from ..pytree import Array
 
 
@@ -33,15 +34,21 @@ def cover(values: np.ndarray, width: float) -> np.ndarray:
 def traced_cover(values: Array, width: Array, most: int) -> tuple[Array, Array]:
     """`cover` in JAX, and the largest spread within a cell. Values that `most` cells miss get cell `most`."""
 
-    def cover_row(row: Array) -> tuple[Array, Array]:
-        ordered = jnp.sort(row)
-        beyond = jnp.append(jnp.searchsorted(ordered, ordered + width, "right"), len(row)).astype(jnp.int32)
-        ends = jax.lax.scan(lambda start, _: (beyond[start],) * 2, jnp.int32(0), length=most)[1]
-        lowest = jnp.append(ordered, jnp.inf)[jnp.append(0, ends)]
+    def cover_row(row: Array, ordered: Array) -> tuple[Array, Array]:
+        def add_cell(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+            count, starts = carry
+            beyond = jnp.searchsorted(ordered[:-1], ordered[starts[count]] + width, "right")
+            return count + 1, starts.at[count + 1].set(beyond)
+
+        first = 0, jnp.full(most + 1, len(row), jnp.int32).at[0].set(0)
+        _, starts = jax.lax.while_loop(lambda c: (c[0] < most) & (c[1][c[0]] < len(row)), add_cell, first)
+        lowest = ordered[starts]
         cells = jnp.searchsorted(lowest, row, "right").astype(jnp.int32) - 1
         return cells, (row - lowest[cells]).max()
 
-    cells, spreads = jax.vmap(cover_row)(values)
+    xp = jnp if is_traced(values) else np  # known values are sorted once, and not at every call
+    ordered = xp.pad(xp.sort(values), ((0, 0), (0, 1)), constant_values=np.inf)
+    cells, spreads = jax.vmap(cover_row)(values, ordered)
     return cells, spreads.max()
 
 

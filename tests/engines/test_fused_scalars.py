@@ -9,8 +9,6 @@ import pytest
 from fused_harness import assert_agrees, on_fused
 from jax import lax
 
-from jaxagg.engines import host
-
 FLOATS = [
     0.0,
     -0.0,
@@ -153,11 +151,6 @@ def test_elementary_functions_are_nearly_exact(name, points, ulps):
     np.testing.assert_array_max_ulp(
         on_fused(getattr(lax, name, None) or getattr(jnp, name), points), exact, ulps
     )
-
-
-def test_subnormal_numbers_are_still_there_after_a_kernel():
-    on_fused(jnp.exp, np.ones(64))
-    assert all(host.threads().map(lambda tiny: tiny / 4 > 0, [2.0**-1022] * 20))
 
 
 def test_powers():

@@ -1,6 +1,7 @@
 """Every learner's kernel gives the CPU's bits on a simulated GPU, and NVIDIA's assembler accepts it."""
 
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import jax.numpy as jnp
@@ -9,9 +10,11 @@ import optax
 import pytest
 import xarray as xr
 from fused_harness import AnyGpu, on_fused
+from jax.experimental.buffer_callback import buffer_callback
 from simulated_gpu import toolkit
 
 import jaxagg as ja
+from jaxagg.engines import devices, host
 
 L = ja.learners
 RIVER, STREAM = ja.envs.river_swim(horizon=6), ja.envs.river_swim()
@@ -102,7 +105,17 @@ def test_roots_of_counts_and_divisions_by_them_are_correctly_rounded(dtype):
     np.testing.assert_array_equal(np.signbit(got[got == 0]), np.signbit(expected[got == 0]))
 
 
-def test_subnormal_numbers_are_kept_on_every_target():
+def test_subnormal_numbers_are_kept_on_every_target(monkeypatch):
+    """Even on threads that flush them, as those do that XLA's own threads start."""
+    pool, flushing = ThreadPoolExecutor(1), []
+
+    def start_pool(context, out):
+        flushing.append(pool.submit(lambda tiny: tiny / 4 == 0, 2.0**-1022).result())
+
+    with jax.default_device(devices.nearest_to_host()):
+        buffer_callback(start_pool, jax.ShapeDtypeStruct((), np.int32))().block_until_ready()
+    assert flushing == [True]
+    monkeypatch.setattr(host, "threads", lambda engine: pool)
     tiny = np.array([2.0**-1022, 3 * 2.0**-1074, 2.0**-1040, 1e-308] * 9)
     got = on_fused(lambda x: (x / 4, x * 2.0**60, (x * 2.0**900).astype(jnp.float32)), tiny)
     for actual, expected in zip(got, (tiny / 4, tiny * 2.0**60, np.float32(tiny * 2.0**900)), strict=True):

@@ -43,7 +43,7 @@ _EXACT = {
     rf"ld\.global\.nc(?:\.v[24])?\.(?:{_ANY}|[usb]8)": "LOAD_READ_ONLY",
     rf"st\.global(?:\.v[24])?\.{_ANY}": "STORE",
 }
-# A card may fuse or approximate these, or they take memory that is not JAX's. Only hand-written code has them.
+# Only hand-written code may have these. A card may fuse or approximate them, or they take local memory.
 _INEXACT = {
     rf"(?:add|sub|mul)\.{_FLOAT}": None,
     r"rsqrt\.approx\.f64": "RSQRT",

@@ -66,4 +66,4 @@ class CpuExecutable:
                 while True:  # ctypes lets other threads run during the call
                     self._run(*addresses, memory.keeps, slot, *shares.popleft())
 
-        list(host.threads().map(work, range(call.slots)))
+        list(host.threads("fused").map(work, range(call.slots)))
