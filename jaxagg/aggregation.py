@@ -17,6 +17,7 @@ from .models.aggregation import Aggregation, FunctionAggregation, Grid, Identity
 from .models.environment import Environment
 from .models.finite import check_size
 from .models.mdp import MDP
+from .on_host import on_cpu
 from .precision import float64, require_float64
 from .pytree import Array
 from .rng import ENVIRONMENT, Rng
@@ -220,7 +221,7 @@ def tabulate(env: MDP, aggregation: Aggregation) -> np.ndarray:
     aggregation.check(env)
     if isinstance(aggregation, TableAggregation):
         return aggregation.cells
-    with float64():
+    with on_cpu():
         cells = np.asarray(for_every_state(lambda seen, stage: aggregation.row(stage, seen), horizon, states))
     rule = f"the cell of every (stage, state, action) must lie in 0..{aggregation.num_cells - 1}"
     checks.refuse_entries("function", cells, (cells < 0) | (cells >= aggregation.num_cells), rule)

@@ -13,6 +13,14 @@ def float64() -> AbstractContextManager[Any]:
     return home.enable_x64(True)
 
 
+def cpu_device() -> Any:
+    """JAX's first CPU device, or None if JAX has been told to use accelerators alone."""
+    try:
+        return jax.local_devices(backend="cpu")[0]
+    except RuntimeError:
+        return None
+
+
 def require_float64(caller: str) -> None:
     if jax.dtypes.canonicalize_dtype(float) != "float64":
         raise RuntimeError(

@@ -16,7 +16,7 @@ from jaxagg.engines.fused.cpu import compiler
 from jaxagg.engines.fused.cpu.launch import Cpu
 from jaxagg.engines.fused.engine import FusedEngine
 from jaxagg.engines.process import Process
-from jaxagg.precision import float64
+from jaxagg.precision import cpu_device, float64
 
 QUICK = {"xla_backend_optimization_level": 0}
 
@@ -60,7 +60,7 @@ def backends(widths=(1, 8, 16)):
 
 
 def on_xla(function, *arguments):
-    with float64(), jax.default_device(devices.nearest_to_host()):
+    with float64(), jax.default_device(cpu_device()):
         return jax.tree.map(np.asarray, jax.jit(jax.vmap(function), compiler_options=QUICK)(*arguments))
 
 

@@ -1,6 +1,7 @@
 """The benchmarks run, and their baselines do the job that jaxagg does."""
 
 import importlib
+import logging
 from pathlib import Path
 
 import numpy as np
@@ -54,7 +55,16 @@ def test_the_gpu_report_checks_bits_and_times_kernels(benchmark, gpus, tmp_path,
     with gpus():
         assert report.main(["--lanes", "64", "--out", str(tmp_path / "report.md")]) == 0
     text = (tmp_path / "report.md").read_text(encoding="utf-8")
-    assert text.count("same bits") == 4 and "| river_swim | 64 |" in text and "| random_sparse | 64 |" in text
+    assert text.count("same bits") == 5 and "| river_swim | 64 |" in text and "| random_sparse | 64 |" in text
+
+
+def test_the_gpu_report_is_not_misled_by_a_fallback(benchmark, tmp_path):
+    module = benchmark("gpu_report")
+    report = module.Report(tmp_path / "report.md")
+    assert (
+        report.attempt(lambda: report.handle(logging.makeLogRecord({"msg": "using the CPU"}))) == "FAILED (1)"
+    )
+    assert report.attempt(lambda: 1 / 0) == "FAILED (2)" and "ZeroDivisionError" in report.failures[1]
 
 
 def test_matrix_writes_a_table_and_a_plot(benchmark, tmp_path, monkeypatch):

@@ -21,7 +21,7 @@ LAYERS = [
     "aggregation agent_state envs",
     "theory",
     "models",
-    "rng tables checks precision pytree version",
+    "rng tables on_host checks precision pytree version",
 ]
 DEPTH = {name: depth for depth, line in enumerate(LAYERS) for name in line.split()}
 ROOT = Path(jaxagg.__file__).parent

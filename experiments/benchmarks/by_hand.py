@@ -185,7 +185,7 @@ def cuda_arguments(model: Tables) -> tuple[tuple[str, ...], list[np.ndarray]]:
     return tuple(f"-D{name}={size}" for name, size in sizes), list(map(np.ascontiguousarray, arrays))
 
 
-def cuda_aq_ucb(model: Tables, episodes: int, lanes: int) -> Runner:
+def cuda_aq_ucb(model: Tables, episodes: int, lanes: int, block: int) -> Runner:
     import cupy
 
     options, arrays = cuda_arguments(model)
@@ -193,7 +193,7 @@ def cuda_aq_ucb(model: Tables, episodes: int, lanes: int) -> Runner:
     arguments = cupy.empty(lanes), np.int32(lanes), np.int32(episodes), *map(cupy.asarray, arrays)
 
     def run() -> np.ndarray:
-        kernel((-(-lanes // 32),), (32,), arguments)
+        kernel((-(-lanes // block),), (block,), arguments)
         return arguments[0].get()
 
     return run

@@ -9,11 +9,15 @@ import importlib.util
 import itertools
 import logging
 import os
+import shutil
+import subprocess
 import sys
 import tempfile
 import time
+import traceback
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import by_hand
 import cases
@@ -36,7 +40,7 @@ from jaxagg.sweeps.placement import Placement
 
 LEARNERS = list(cases.LEARNERS)
 COUNTS = 1 << 28  # whose roots and reciprocals are compared
-SECONDS = 1.0  # for each timed run
+SECONDS = 0.8  # for each timed run
 LAST_START = 420  # seconds, after which no further row is begun
 CHECKED_LANES = 1000
 Builder = Callable[[int], Callable[[], object]]  # from a number of episodes to a run of that length
@@ -93,42 +97,72 @@ def check_counts() -> str:
 
 
 def check_simulate() -> str:
-    """Compares a user's own `jit(vmap(vmap(...)))` on the GPU with a sweep on the CPU."""
-    env, epsilons = problems.river_swim(), [0, 0.05, 0.2]
+    """Compares a user's own `jit(vmap(vmap(...)))` over ε, in a loop over slices of seeds, with a sweep."""
+    env, epsilons = problems.river_swim(), np.array([0, 0.05, 0.2])
 
     def setup(epsilon: float) -> tuple[ja.MDP, ja.Learner]:
         return env, ja.learners.AQUCB(ja.aggregation.by_value(env, epsilon=epsilon), bonus_scale=0.002)
 
-    def regrets(epsilon: jax.Array) -> jax.Array:
-        return jax.vmap(lambda seed: ja.simulate(*setup(epsilon), seed, episodes=500, engine="fused").regret)(
-            np.arange(20)
-        )
+    def regret(epsilon: jax.Array, seed: jax.Array) -> jax.Array:
+        return ja.simulate(*setup(epsilon), seed, episodes=500, engine="fused").regret
+
+    @jax.jit
+    def in_slices(epsilons: jax.Array, seeds: jax.Array) -> jax.Array:
+        over_both = jax.vmap(jax.vmap(regret, (None, 0)), (0, None))
+        return jnp.hstack(jax.lax.map(functools.partial(over_both, epsilons), seeds[1:].reshape(2, -1)))
 
     def run(on_host: bool) -> list[np.ndarray]:
-        if on_host:  # where "auto" puts so few lanes
-            return [ja.sweep(setup, {"epsilon": epsilons}, episodes=500, seeds=20).regret.values]
+        if on_host:
+            return [on_cpu(setup, {"epsilon": epsilons}, episodes=500, seeds=range(1, 21))]
         with ja.float64():
-            return [np.asarray(jax.jit(jax.vmap(regrets))(np.array(epsilons)))]
+            return [np.asarray(in_slices(epsilons, np.arange(21, dtype=np.uint32)))]
 
     return compared(run)
 
 
+def check_many_lanes(lanes: int) -> str:
+    """Compares the first and last lanes of launches in which each thread runs several."""
+    env, ends = problems.river_swim(), np.r_[:10, lanes - 10 : lanes]
+    runs = [contestants(env, lanes)[name](20) for name in ("`ja.run`", "`ja.simulate`")]
+
+    def run(on_host: bool) -> list[np.ndarray]:
+        if on_host:
+            return [
+                on_cpu(lambda: (env, problems.aq_ucb(env, 20)), {}, episodes=20, seeds=ends, save_at=1)
+            ] * 2
+        return [regrets()[ends] for regrets in runs]
+
+    return compared(run)
+
+
+def on_cpu(*arguments: Any, **options: Any) -> np.ndarray:
+    """The regret of a sweep with so few lanes that it stays on the CPU."""
+    logging.disable(logging.WARNING)
+    try:
+        result = ja.sweep(*arguments, **options)
+    finally:
+        logging.disable(logging.NOTSET)
+    assert result.device == "cpu"
+    return result.regret.values
+
+
 def episodes_for(build: Builder) -> int:
-    """The length of a run that takes about `SECONDS`."""
-    episodes = 4
-    while True:
-        run = build(episodes)
-        run()  # compiles
-        if (taken := seconds(run)) > SECONDS / 2:
-            return episodes
-        episodes = round(episodes * min(SECONDS / taken, 100))
+    """The length of a run whose steps take about `SECONDS`, beyond what the shortest run takes."""
+
+    def warm_seconds(episodes: int) -> float:
+        (run := build(episodes))()
+        return seconds(run)
+
+    episodes, fixed = 16, warm_seconds(1)
+    while (taken := warm_seconds(episodes) - fixed) < SECONDS / 4:
+        episodes *= 8
+    return max(round(episodes * SECONDS / taken), 1)
 
 
-def rate(build: Builder, episodes: Callable[[], int], lanes: int) -> float:
+def rate(build: Builder, episodes: int, lanes: int) -> float:
     """Million steps a second, at the better of two warm runs."""
-    run = build(episodes())
-    run()
-    return lanes * episodes() * problems.HORIZON / min(seconds(run), seconds(run)) / 1e6
+    (run := build(episodes))()
+    return lanes * episodes * problems.HORIZON / min(seconds(run), seconds(run)) / 1e6
 
 
 def contestants(env: ja.MDP, lanes: int) -> dict[str, Builder]:
@@ -137,7 +171,8 @@ def contestants(env: ja.MDP, lanes: int) -> dict[str, Builder]:
 
     def through_run(episodes: int) -> Callable[[], object]:
         options = {"episodes": episodes, "seeds": lanes, "save_at": 1, "engine": "fused", "progress": False}
-        return functools.partial(ja.run, env, problems.aq_ucb(env, episodes), **options)
+        learner = problems.aq_ucb(env, episodes)
+        return lambda: ja.run(env, learner, **options).regret.values
 
     def through_simulate(episodes: int) -> Callable[[], object]:
         one = functools.partial(
@@ -151,70 +186,102 @@ def contestants(env: ja.MDP, lanes: int) -> dict[str, Builder]:
 
         return run
 
+    def in_cuda(episodes: int) -> Callable[[], object]:
+        runs = [by_hand.cuda_aq_ucb(model, episodes, lanes, block) for block in (32, 64, 128)]
+        runs[0]()  # compiles
+        return min(runs, key=seconds)
+
     return {
         "`ja.run`": through_run,
         "`ja.simulate`": through_simulate,
-        "by hand": lambda episodes: by_hand.cuda_aq_ucb(model, episodes, lanes),
+        "by hand": in_cuda,
         "plain JAX": lambda episodes: plain_jax.plain_aq_ucb(model, episodes, lanes),
     }
+
+
+class Report(logging.Handler):
+    """The tables so far, which are written out after each row, and whatever has gone wrong."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(logging.WARNING)
+        self.path, self.started, self.tables, self.failures = path, time.monotonic(), [], []
+        driver = shutil.which("nvidia-smi") and subprocess.getoutput("nvidia-smi --version")
+        self.heading = [f"# jaxagg on {devices.described(jax.local_devices())}", versions(), driver or ""]
+
+    def emit(self, record: logging.LogRecord) -> None:
+        """jaxagg says when it falls back on the CPU or on scan, and a result from those would mislead."""
+        if "using the" in record.getMessage():
+            self.failures.append(record.getMessage())
+
+    def attempt(self, work: Callable[[], object]) -> object:
+        """What some work gives, or that it gave nothing, so that one failure does not cost the report."""
+        if time.monotonic() - self.started > LAST_START:
+            return "out of time"
+        before = len(self.failures)
+        try:
+            result = work()
+        except Exception:
+            self.failures.append(traceback.format_exc())
+        return result if len(self.failures) == before else f"FAILED ({len(self.failures)})"
+
+    def add(self, *cells: object) -> None:
+        self.tables[-1].add(*cells)
+        failures = (f"## Failure {k}\n\n```\n{text}\n```" for k, text in enumerate(self.failures, 1))
+        parts = [*self.heading, *("\n".join(table.lines) for table in self.tables), *failures]
+        self.path.write_text("\n\n".join(filter(None, parts)) + "\n", encoding="utf-8")
+
+
+def add_checks(report: Report, most_lanes: int) -> None:
+    checks = {name: functools.partial(check_learner, name) for name in LEARNERS} | {
+        "roots and quotients of counts": check_counts,
+        "`jit(vmap(vmap(simulate)))`": check_simulate,
+        f"{most_lanes:,} lanes": functools.partial(check_many_lanes, most_lanes),
+    }
+    report.tables.append(Table("checked against the CPU", "result"))
+    for name, check in checks.items():
+        report.add(name, report.attempt(check))
+
+
+def add_rates(report: Report, lane_counts: list[int]) -> None:
+    names = list(contestants(problems.river_swim(), 1))
+    ratios = (f"{ours} ÷ {theirs}" for ours, theirs in itertools.product(names[:2], names[2:]))
+    report.tables.append(Table("model", "lanes", *(f"{name}, M steps/s" for name in names), *ratios))
+    for model, lanes in itertools.product((problems.river_swim, problems.random_sparse), lane_counts):
+        rates, episodes = [], None
+        for name, build in contestants(model(), lanes).items():
+            if name == "by hand" and not importlib.util.find_spec("cupy"):
+                rates.append("no CuPy")
+                continue
+            # The kernels all run the same episodes, since a lane visits less of its tables as it learns.
+            if name == "plain JAX" or not isinstance(episodes, int):
+                episodes = report.attempt(functools.partial(episodes_for, build))
+            work = functools.partial(rate, build, episodes, lanes)
+            rates.append(report.attempt(work) if isinstance(episodes, int) else episodes)
+        pairs = itertools.product(rates[:2], rates[2:])
+        report.add(
+            model.__name__, lanes, *rates, *(a / b if type(a) is type(b) is float else "" for a, b in pairs)
+        )
 
 
 def main(arguments: list[str]) -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--lanes", nargs="+", type=int, default=[1024, 8192, 65536, 524288])
     parser.add_argument("--out", type=Path, default=Path("gpu-report.md"))
-    asked, started, local = parser.parse_args(arguments), time.monotonic(), jax.local_devices()
-    if not devices.is_nvidia(local[0]):
+    asked, log = parser.parse_args(arguments), logging.getLogger("jaxagg")
+    if not devices.is_nvidia(jax.local_devices()[0]):
         parser.error('JAX sees no NVIDIA GPU. If there is one, pip install "jax[cuda12]"')
-    heading = f"# jaxagg on {devices.described(local)}\n\n{versions()}. Rates are million steps a second."
-    tables, failures = [], []
-
-    def attempt(work: Callable[[], object]) -> object:
-        """What some work gives, or why it gave nothing, so that one failure does not cost the report."""
-        if time.monotonic() - started > LAST_START:
-            return "out of time"
-        try:
-            return work()
-        except Exception as error:
-            failures.append(error)
-            return f"FAILED: {' '.join(str(error).split())[:300]}"
-
-    def add(*cells: object) -> None:
-        tables[-1].add(*cells)
-        asked.out.write_text(
-            "\n\n".join([heading, *("\n".join(t.lines) for t in tables)]) + "\n", encoding="utf-8"
-        )
-
-    checks = {name: functools.partial(check_learner, name) for name in LEARNERS}
-    checks |= {"roots and quotients of counts": check_counts, "`jit(vmap(vmap(simulate)))`": check_simulate}
-    tables.append(Table("checked against the CPU", "result"))
-    for name, check in checks.items():
-        add(name, attempt(check))
-    is_sound = all("same bits" in line for line in tables[0].lines[2:])
-
-    names = contestants(problems.river_swim(), 1)
-    ratios = [f"{ours} ÷ {theirs}" for ours in list(names)[:2] for theirs in list(names)[2:]]
-    tables.append(Table("model", "lanes", *names, *ratios))
-    for lanes, model in itertools.product(asked.lanes, (problems.river_swim, problems.random_sparse)):
-        builders, rates = contestants(model(), lanes), []
-        # The kernels all run the same episodes, since a lane visits less of its tables as it learns.
-        for_kernels, for_plain = (
-            functools.cache(functools.partial(episodes_for, builders[name]))
-            for name in ("`ja.simulate`", "plain JAX")
-        )
-        for name, build in builders.items():
-            work = functools.partial(rate, build, for_plain if name == "plain JAX" else for_kernels, lanes)
-            rates.append(
-                "no CuPy" if name == "by hand" and not importlib.util.find_spec("cupy") else attempt(work)
-            )
-        pairs = itertools.product(rates[:2], rates[2:])
-        add(model.__name__, lanes, *rates, *(a / b if type(a) is type(b) is float else "" for a, b in pairs))
-    print(f"Wrote {asked.out} in {time.monotonic() - started:.0f} s")
-    return 0 if is_sound and not failures else 1
+    log.addHandler(report := Report(asked.out))
+    try:
+        add_checks(report, max(asked.lanes))
+        add_rates(report, asked.lanes)
+    finally:
+        log.removeHandler(report)
+    print(f"Wrote {asked.out} in {time.monotonic() - report.started:.0f} s")
+    is_sound = all("same bits" in line for line in report.tables[0].lines[2:])
+    return 0 if is_sound and not report.failures else 1
 
 
 if __name__ == "__main__":
     # CuPy allocates outside JAX's pool, and the hand-written kernel's tables are in local memory.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    logging.getLogger("jaxagg").setLevel(logging.ERROR)
     sys.exit(main(sys.argv[1:]))

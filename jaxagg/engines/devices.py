@@ -24,14 +24,6 @@ def has_unused_gpu() -> bool:
     return jax.default_backend() == "cpu" and any(Path("/dev").glob("nvidia[0-9]*"))
 
 
-def nearest_to_host() -> Device:
-    """A CPU device, unless JAX has been told to use accelerators alone."""
-    try:
-        return jax.local_devices(backend="cpu")[0]
-    except RuntimeError:
-        return jax.local_devices()[0]
-
-
 def described(devices: Sequence[Device]) -> str:
     kind = devices[0].device_kind
     return kind if len(devices) == 1 else f"{len(devices)} × {kind}"

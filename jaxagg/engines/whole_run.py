@@ -119,14 +119,14 @@ class WholeRun:
             return form_of(target, column, small and Bytes.suits(one), repeats)
 
         forms = tuple(map(form, params, self.process.params, self.small))
-        recording = recorded(self.process, forms, target.table_entries)
+        recording = recorded(self.process, forms, target.limits)
         executable = executable_for(recording, target, math.ceil(used / shares))
         lanes = rounded_up(used, shares * executable.width)
         check_entries(entries := lanes // shares * math.prod(each))
         mesh = AbstractMesh((shares,), (LANES,), (AxisType.Auto,)) if shares > 1 else None
         operation = Operation.sized(executable, lanes // shares, entries, keeps=False, mesh=mesh)
 
-        rows = (jnp.arange(math.prod(kind), dtype=jnp.uint32).reshape(kind) for kind in kinds)
+        rows = (jnp.arange(math.prod(kind), dtype=jnp.uint32).reshape(kind) for kind in kinds or [()])
         columns = [jnp.broadcast_to(x, shape).transpose(order).ravel() for x in (seeds, *rows)]
         lane_table = jnp.pad(jnp.stack(columns, -1), ((0, lanes - used), (0, 0)))
         params = [Bytes.packed(x, jnp) if given.packed else x for x, given in zip(params, forms, strict=True)]

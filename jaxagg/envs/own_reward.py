@@ -16,7 +16,7 @@ from ..models.finite import FiniteModel, check_reward_range, default_reward_rang
 from ..models.mdp import MDP
 from ..models.outcomes import pack, shrink_rewards
 from ..models.pomdp import POMDP
-from ..precision import float64
+from ..on_host import on_cpu
 from ..pytree import Array
 from ..rng import Rng
 from ..tables import read
@@ -100,7 +100,7 @@ def _checked_table(reward: Any, env: Environment, agent_state: AgentState) -> np
 
 
 def _evaluate(reward: Reward, *arguments: np.ndarray) -> np.ndarray:
-    with float64():
+    with on_cpu():
         values = np.array(jax.vmap(reward)(*(jnp.asarray(x, jnp.int32) for x in arguments)), float)
     if values.ndim != 1:
         raise ValueError(f"reward must return one number, not an array of shape {values.shape[1:]}")

@@ -10,6 +10,7 @@ from jax import lax
 from .. import checks
 from ..models.environment import Environment, to_learner_units, to_model_units
 from ..models.mdp import MDP
+from ..on_host import with_numpy_bits
 from ..pytree import Array, evolve
 from ..rng import Rng
 from ..tables import read, write
@@ -75,8 +76,12 @@ class WeiOptimisticQ(AgentStateLearner):
                 )
             bound = evolve(bound, span=float(np.ptp(reachable_values(env).bias)))
         if self.discount is None:
-            horizon = bound._printed_horizon(jnp if checks.is_traced(bound) else np)
-            bound = evolve(bound, discount=1 - 1 / horizon)
+            sizes = (
+                bound._unit_span,
+                bound._fair_share(bound.planned_steps),
+                4 * bound.planned_steps / bound.delta,
+            )
+            bound = evolve(bound, discount=with_numpy_bits(_printed_discount, *sizes))
         return bound
 
     @property
@@ -85,10 +90,6 @@ class WeiOptimisticQ(AgentStateLearner):
 
     def _fair_share(self, length: Array) -> Array:
         return length / (self.agent_state.num_states * self.task.num_actions)
-
-    def _printed_horizon(self, xp: Any) -> Array:
-        share, log = self._fair_share(self.planned_steps), xp.log(4 * self.planned_steps / self.delta)
-        return xp.maximum(xp.minimum(xp.sqrt(self._unit_span * share), (share / log) ** (1 / 3)), 2.0)
 
     def _printed_constant(self, xp: Any = jnp) -> Array:
         return (
@@ -123,3 +124,8 @@ class WeiOptimisticQ(AgentStateLearner):
     def advice(self, length: int) -> str | None:
         late_bonus = self._printed_constant(np) / np.sqrt(max(self._fair_share(length), 1))
         return None if self.bonus else oversized_bonus(self, length, self.bonus_scale, late_bonus)
+
+
+def _printed_discount(xp: Any, span: Array, share: Array, confidence: Array) -> Array:
+    """1 − 1/H, given sp, T / SA and 4T/δ."""
+    return 1 - 1 / xp.maximum(xp.minimum(xp.sqrt(span * share), (share / xp.log(confidence)) ** (1 / 3)), 2.0)

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..checks import is_traced
-from ..precision import float64
+from ..on_host import on_cpu
 from ..pytree import Array, Pytree, padded, static
 from ..tables import read
 from .environment import Environment
@@ -56,7 +56,7 @@ class AgentState(Pytree):
 def _in_batches(method: Callable[..., Array], agent_state: AgentState, *columns: np.ndarray) -> np.ndarray:
     size = len(columns[0])
     batches = (np.resize(column.astype(np.int32), (-(-size // _BATCH), _BATCH)) for column in columns)
-    with float64(), jax.ensure_compile_time_eval():
+    with on_cpu(), jax.ensure_compile_time_eval():
         # Compiled afresh each time, because a user's function may read a global that has changed.
         compiled = jax.jit(jax.vmap(functools.partial(method, agent_state)))
         results = [compiled(*batch) for batch in zip(*batches, strict=True)]

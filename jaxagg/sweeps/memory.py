@@ -71,6 +71,11 @@ def fitting_result_bytes(
     return size
 
 
+def most_on_host(group: Group) -> int:
+    """The most lanes of which the host has room for a batch, wherever it runs."""
+    return host.free_memory() // (2 * _COPIES * lane_bytes(group, 1))
+
+
 def batch_lanes(group: Group, points: int, seeds: int, accelerators: Accelerators | None) -> int:
     """The most lanes to run at once, on some accelerators or else on the host."""
     varying = _bytes(spec for spec, varies in zip(group.process.params, group.varies, strict=True) if varies)

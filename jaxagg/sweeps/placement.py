@@ -11,6 +11,8 @@ from ..engines import devices, host
 from ..engines.base import Engine, TooLarge, Unsupported, without_fusing
 from ..engines.fused.engine import FusedEngine
 from ..engines.scan import ScanEngine
+from ..precision import cpu_device
+from . import memory
 from .groups import Group
 
 LANES_A_CORE = 64  # up to here a GPU cannot win: its threads are over 100 times slower than a core
@@ -31,7 +33,7 @@ class Placement(NamedTuple):
 
 def output_engine(group: Group) -> ScanEngine:
     """What computes `record=`. It is on a CPU, so it takes no device memory and its bits never vary."""
-    return _scan_engine(group.process, group.varies, (devices.nearest_to_host(),))
+    return _scan_engine(group.process, group.varies, (cpu_device() or jax.local_devices()[0],))
 
 
 def place(group: Group, wanted: str, settings: int, seeds: int) -> tuple[Placement, str | None]:
@@ -49,9 +51,11 @@ def place(group: Group, wanted: str, settings: int, seeds: int) -> tuple[Placeme
             [on_host],
             f"using the CPU, because the fused engine cannot use a {first.device_kind}",
         )
-    elif wanted == "auto" and settings * seeds <= (few := LANES_A_CORE * host.cores()):
+    elif wanted == "auto" and min(settings * seeds, memory.most_on_host(group)) <= (
+        few := LANES_A_CORE * host.cores()
+    ):
         candidates = [on_host, on_devices]
-        note = f'using the CPU, because a GPU is slower for up to {few:,} lanes; engine="fused" uses the GPU'
+        note = f"using the CPU, because a GPU is slower for up to {few:,} lanes at a time"
     else:
         candidates = [on_devices, on_host]
     for candidate in candidates:

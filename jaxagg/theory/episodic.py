@@ -1,7 +1,7 @@
 """Backward induction on episodic MDPs. It takes NumPy tables on the host and tracers under `jit`."""
 
-import functools
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,10 +9,9 @@ import numpy as np
 
 from ..checks import is_traced
 from ..models.mdp import MDP
+from ..on_host import with_numpy_bits
 from ..pytree import Array, Pytree, evolve
 from .arguments import action_probabilities
-
-_SOLVED_FROM = "successors", "probs", "rewards", "start"
 
 
 class EpisodicValues(Pytree):
@@ -45,44 +44,14 @@ def optimal_values(mdp: MDP) -> EpisodicValues:
     return backward_induction(mdp, lambda _, q: q.max(-1))
 
 
-@jax.custom_jvp
 def traced_optimal_values(mdp: MDP) -> EpisodicValues:
-    """The optimal values of a traced model, with the bits that it has on the host.
+    """The optimal values of a traced model, with the bits that they have when it is not traced."""
+    skeleton, names = jax.tree.map(lambda _: None, mdp), ("successors", "probs", "rewards", "start")
 
-    XLA orders and fuses a sum otherwise than NumPy, so compiled code calls back to have the model solved.
-    """
-    if mdp.probs.dtype != np.float64:
-        return optimal_values(mdp)
-    skeleton, types = jax.tree.map(lambda _: None, mdp), jax.eval_shape(optimal_values, mdp)
-    axes = mdp.probs.ndim + 1  # of one model's probabilities, as pairs of words
+    def solved(xp: Any, *tables: Array) -> EpisodicValues:
+        return optimal_values(evolve(skeleton, **dict(zip(names, tables, strict=True))))
 
-    def solve_each(*words: Array) -> EpisodicValues:
-        successors, *floats = map(np.ascontiguousarray, words)
-        tables = [successors, *(pairs.view(np.float64)[..., 0] for pairs in floats)]
-        models, solved, last = floats[0].shape[:-axes], [], None
-        for index in np.ndindex(models):
-            own = [table[index] for table in tables]
-            if last is None or not all(
-                map(np.array_equal, own, last)
-            ):  # stacked settings often share a model
-                values, last = (
-                    optimal_values(evolve(skeleton, **dict(zip(_SOLVED_FROM, own, strict=True)))),
-                    own,
-                )
-            solved.append(values)
-        return jax.tree.map(
-            lambda *parts: np.array(parts).view(np.uint32).reshape(*models, *np.shape(parts[0]), 2), *solved
-        )
-
-    # Floats travel as pairs of words, because the callback's thread may not be in 64-bit mode.
-    successors, *floats = (getattr(mdp, name) for name in _SOLVED_FROM)
-    pairs = [jax.lax.bitcast_convert_type(jnp.asarray(table, float), np.uint32) for table in floats]
-    wanted = jax.tree.map(lambda like: jax.ShapeDtypeStruct((*like.shape, 2), np.uint32), types)
-    answer = jax.pure_callback(solve_each, wanted, successors, *pairs, vmap_method="broadcast_all")
-    return jax.tree.map(lambda words: jax.lax.bitcast_convert_type(words, np.float64), answer)
-
-
-traced_optimal_values.defjvp(functools.partial(jax.jvp, optimal_values))
+    return with_numpy_bits(solved, *(getattr(mdp, name) for name in names))
 
 
 def policy_values(mdp: MDP, policy: Array) -> EpisodicValues:

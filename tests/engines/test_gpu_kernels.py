@@ -1,5 +1,7 @@
 """Every learner's kernel gives the CPU's bits on a simulated GPU, and NVIDIA's assembler accepts it."""
 
+import ctypes
+import platform
 import re
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,11 +12,11 @@ import optax
 import pytest
 import xarray as xr
 from fused_harness import AnyGpu, on_fused
-from jax.experimental.buffer_callback import buffer_callback
 from simulated_gpu import toolkit
 
 import jaxagg as ja
-from jaxagg.engines import devices, host
+from jaxagg.engines import host
+from jaxagg.engines.fused.cpu import compiler
 
 L = ja.learners
 RIVER, STREAM = ja.envs.river_swim(horizon=6), ja.envs.river_swim()
@@ -23,7 +25,7 @@ CELLS = ja.aggregation.by_value(RANDOM, cells=9)
 
 
 def features(stage, state, action):
-    return jax.nn.one_hot((stage + 2 * state + action) % 12, 12)
+    return jax.nn.one_hot((stage + 2 * state + action) % 32, 32)
 
 
 MODEL_FREE = [
@@ -105,16 +107,27 @@ def test_roots_of_counts_and_divisions_by_them_are_correctly_rounded(dtype):
     np.testing.assert_array_equal(np.signbit(got[got == 0]), np.signbit(expected[got == 0]))
 
 
+def test_sums_of_negative_zeros_keep_one_sign_on_every_target():
+    signs = on_fused(lambda x: [1 / x[:terms].sum() for terms in (4, 20, 40)], np.full((3, 40), -0.0))
+    assert np.array(signs)[:, 0].tolist() == [-np.inf, -np.inf, np.inf]
+
+
+FLUSH = """
+declare void @llvm.x86.sse.ldmxcsr(ptr)
+@mode = constant i32 u0x9FC0
+define void @flush() {
+  call void @llvm.x86.sse.ldmxcsr(ptr @mode)
+  ret void
+}"""
+
+
 def test_subnormal_numbers_are_kept_on_every_target(monkeypatch):
-    """Even on threads that flush them, as those do that XLA's own threads start."""
-    pool, flushing = ThreadPoolExecutor(1), []
-
-    def start_pool(context, out):
-        flushing.append(pool.submit(lambda tiny: tiny / 4 == 0, 2.0**-1022).result())
-
-    with jax.default_device(devices.nearest_to_host()):
-        buffer_callback(start_pool, jax.ShapeDtypeStruct((), np.int32))().block_until_ready()
-    assert flushing == [True]
+    """Even on threads that flush them, as those may that XLA's own threads start."""
+    pool = ThreadPoolExecutor(1)
+    if platform.machine() == "x86_64":
+        code = compiler.machine_code(FLUSH)
+        pool.submit(ctypes.CFUNCTYPE(None)(code.get_function_address("flush"))).result()
+        assert pool.submit(lambda tiny: tiny / 4 == 0, 2.0**-1022).result()
     monkeypatch.setattr(host, "threads", lambda engine: pool)
     tiny = np.array([2.0**-1022, 3 * 2.0**-1074, 2.0**-1040, 1e-308] * 9)
     got = on_fused(lambda x: (x / 4, x * 2.0**60, (x * 2.0**900).astype(jnp.float32)), tiny)

@@ -62,7 +62,7 @@ TROUBLES = [
         "refuses the kernel (cuModuleLoadDataEx gave CUDA_ERROR_INVALID_PTX: ptxas error: trap)",
     ),
     (fail_launches, "could not be run (cuLaunchKernel gave CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES)"),
-    (round_otherwise, "did not give the CPU's bits"),
+    (round_otherwise, "did not give the CPU's bits (entry "),
 ]
 
 

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from custom import Averager, Coin
+from jax import export
 
 import jaxagg as ja
 from jaxagg.engines import devices
@@ -93,6 +94,15 @@ def test_hyperparameters_have_the_bits_of_a_sweep(env, learner):
     np.testing.assert_array_equal(run(BONUSES), expected)
 
 
+def test_a_default_that_is_worked_out_from_traced_values_has_the_bits_of_a_sweep():
+    def learner(span):
+        return L.WeiOptimisticQ(bonus_scale=0.01, span=span, delta=span / 128, planned_steps=1e5)
+
+    spans = np.geomspace(0.1, 90, 40)
+    discounts = jax.jit(jax.vmap(lambda span: learner(span).bind(STREAM, 1).discount))(spans)
+    np.testing.assert_array_equal(discounts, [learner(span).bind(STREAM, 1).discount for span in spans])
+
+
 def test_code_may_close_over_what_is_mapped():
     def pair(size):
         return ENV, L.AQUCB(bonus=lambda n: size / jnp.sqrt(n))
@@ -172,14 +182,14 @@ def test_derivatives_with_respect_to_a_whole_model():
 
 
 def test_what_cannot_be_fused_uses_scan_and_says_so(caplog, monkeypatch):
-    sorting = L.AQUCB(bonus=lambda n: jnp.sort(jnp.stack([1 / n, n]))[0])
+    sorting = L.AQUCB(bonus=lambda n: jnp.sort(jnp.stack([n, n, 1 / n]))[0])
     plain = over_seeds(ENV, L.AQUCB(bonus=lambda n: 1 / n))
     np.testing.assert_allclose(over_seeds(ENV, sorting, engine="auto"), plain, rtol=1e-10)
     with pytest.raises(ValueError, match="cannot handle `sort`"):
         over_seeds(ENV, sorting)
 
     run = jax.jit(jax.vmap(lambda bonus: over_seeds(*setup(0.1, bonus), engine="auto")))
-    np.testing.assert_allclose(jax.export.export(run)(BONUSES).call(BONUSES), swept()[1], rtol=1e-10)
+    np.testing.assert_allclose(export.export(run)(BONUSES).call(BONUSES), swept()[1], rtol=1e-10)
     monkeypatch.setattr(devices, "is_accelerator", lambda device: True)
     monkeypatch.setattr(devices, "is_nvidia", lambda device: False)
     assert (

@@ -171,7 +171,7 @@ def simulated_gpus():
         mock.patch.multiple(placement, **_ENGINES),
         mock.patch.object(driver, "LIBRARY", cards.library._name),
         mock.patch.object(operation, "buffer_callback", cards.buffer_callback),
-        mock.patch.multiple(trials, CHECK_SECONDS=0, TIMING_SECONDS=0),
+        mock.patch.multiple(trials, LONGEST=2),
         mock.patch.multiple(
             devices,
             is_nvidia=lambda device: True,

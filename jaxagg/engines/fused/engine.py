@@ -44,7 +44,7 @@ class FusedEngine:
             packs = Bytes.suits(param) and Bytes.can_hold(leaf)
             forms.append(form_of(self.target, 1 if varies else None, packs, len(batch.seeds)))
             leaves.append(Bytes.packed(leaf) if packs else leaf)
-        return recorded(self.process, tuple(forms), self.target.table_entries), leaves
+        return recorded(self.process, tuple(forms), self.target.limits), leaves
 
     def launch(self, batch: Batch, states: Sequence[np.ndarray] | None = None) -> "FusedLanes":
         return FusedLanes(self, batch, states)
@@ -61,9 +61,7 @@ class FusedLanes:
         self.mesh = Mesh(engine.devices, LANES) if self.shares > 1 else None
         self.operation = Operation.sized(self.executable, self.lanes // self.shares, 0, True, self.mesh)
 
-        columns = [np.broadcast_to(batch.seeds, self.shape)] + [np.indices(self.shape)[0]] * any(
-            engine.varies
-        )
+        columns = np.broadcast_to(batch.seeds, self.shape), np.indices(self.shape)[0]
         lanes = self._per_lane(np.stack(columns, -1).astype(np.uint32))
         self.inputs = [*map(self._placed, shared_inputs(self.executable, leaves)), self._placed(lanes, LANES)]
         self.state: Array | None = None
@@ -101,11 +99,13 @@ class FusedLanes:
             entries = power_of_two(max(entries, _LEAST_RECORD_ENTRIES))
         operation = dataclasses.replace(self.operation, entries=entries)
         run = _jitted(operation) if self.engine.devices else operation.on_host
-        with float64(), devices.raising_memory_errors():
-            self.state, records = run([*self.inputs, orders], self.state)
-            records = np.asarray(records)
-        if self.executable.failure:
-            raise Unsupported(self.executable.failure)
+        try:
+            with float64(), devices.raising_memory_errors():
+                self.state, records = run([*self.inputs, orders], self.state)
+                records = np.asarray(records)
+        finally:  # after a fault on a card, XLA's own error would hide the cause
+            if self.executable.failure:
+                raise Unsupported(self.executable.failure)
         return records.reshape(self.shares, entries)
 
     def advance(self, marks: np.ndarray) -> np.ndarray:

@@ -10,7 +10,6 @@ from .code import Scalar
 from .kernel import Index, Kernel
 from .program import Block, Loop, Op, Var
 from .values import (
-    REGISTER_LIMIT,
     UNROLLED_IN_LOOP,
     UNROLLED_TERMS,
     Registers,
@@ -100,13 +99,14 @@ class Frame:
 
     def _update(self, op: Op, wanted_later: Callable[[], list[Var]]) -> Value:
         old, *operands = op.inputs
-        small = old.size <= REGISTER_LIMIT and not isinstance(self.values[old], Table)
+        most = self.kernel.limits.register_entries
+        small = old.size <= most and not isinstance(self.values[old], Table)
         target = self._in_registers(old) if small else self._writable(old, wanted_later() + operands)
         new, put = indexing.changes(self.kernel, op, *(self.values[var] for var in operands))
-        many = new.size > REGISTER_LIMIT or (small and new.size * old.size > UNROLLED_TERMS)
+        many = new.size > most or (small and new.size * old.size > UNROLLED_TERMS)
         if small and many:  # a loop writes them, and needs the array in memory
             target = Table.of(target)
-        unrolled = UNROLLED_IN_LOOP if many else REGISTER_LIMIT
+        unrolled = UNROLLED_IN_LOOP if many else most
         for_each(self.kernel, new.shape, functools.partial(put, target), unrolled)
         return Registers.of(self.kernel, old, target.at) if small else target
 
@@ -114,10 +114,11 @@ class Frame:
         return Registers.of(self.kernel, var, self.values[var].at)
 
     def _loop(self, op: Loop, wanted_later: list[Var]) -> list[Value]:
+        most = self.kernel.limits.register_entries
         small = [
             carry
             for carry, result in zip(op.carries, op.body.results, strict=True)
-            if carry.size <= (_UPDATED_REGISTER_LIMIT if op.body.origin(result) is carry else REGISTER_LIMIT)
+            if carry.size <= (_UPDATED_REGISTER_LIMIT if op.body.origin(result) is carry else most)
         ]
         start: list[Scalar] = []
         tables: dict[Var, Table] = {}

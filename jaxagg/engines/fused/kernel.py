@@ -4,7 +4,7 @@ import contextlib
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -18,6 +18,18 @@ Made = TypeVar("Made")
 _PACKET = 4  # neighbouring entries that are loaded together
 
 
+class Limits(NamedTuple):
+    """What a kind of device can hold.
+
+    Attributes:
+        table_entries: The most in one table of one lane.
+        register_entries: The most in an array that is computed entry by entry, and kept in registers.
+    """
+
+    table_entries: int
+    register_entries: int
+
+
 class Kernel:
     """Attributes:
     body: The code.
@@ -27,8 +39,8 @@ class Kernel:
         `Table` and `Lazy`. It is emptied on entering a loop, and on leaving one that stores.
     """
 
-    def __init__(self, table_entries: float = math.inf) -> None:
-        self._table_entries = table_entries
+    def __init__(self, limits: Limits) -> None:
+        self.limits = limits
         self.body: Block = []
         self.tables: list[Memory] = []
         self.kept: list[Memory] = []
@@ -80,8 +92,8 @@ class Kernel:
         return value
 
     def allocate(self, dtype: np.dtype, size: int, kept: bool = False) -> Memory:
-        if size > self._table_entries:
-            raise TooLarge(f"a table of {size:,} entries a lane (the limit is {self._table_entries:,})")
+        if size > (most := self.limits.table_entries):
+            raise TooLarge(f"a table of {size:,} entries a lane (the limit is {most:,})")
         self.tables.append(table := Memory(dtype, size))
         if kept:
             self.kept.append(table)

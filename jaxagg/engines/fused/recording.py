@@ -13,7 +13,7 @@ from ...pytree import Array
 from ..process import Process
 from .code import U32, Memory, accesses
 from .interpreter import Frame, overwrite
-from .kernel import Kernel
+from .kernel import Kernel, Limits
 from .lowering import lower
 from .program import Constant, Program, Var
 from .values import REGISTER_LIMIT, Bytes, Registers, Shared, Sink, Table, Value, stored_as
@@ -67,18 +67,18 @@ class Recording:
 
     Attributes:
         inputs: The buffers of the parameters and constants that it reads, then the lanes, then the control.
-            The lanes' buffer is [lanes, columns]: each lane's seed, and then its rows of the parameters.
+            The lanes' buffer is [lanes, columns]: each lane's seed, and then one or more row numbers.
         used: The positions of those parameters among the process's.
         constants: The values of those constants.
         records: [lanes, marks, process.width], flat.
         lane_bytes: The size of one lane's tables.
     """
 
-    def __init__(self, process: Process, forms: tuple[Form, ...], table_entries: int) -> None:
+    def __init__(self, process: Process, forms: tuple[Form, ...], limits: Limits) -> None:
         self.process, self.forms, program = process, forms, program_of(process)
-        kernel = self.kernel = Kernel(table_entries)
+        kernel = self.kernel = Kernel(limits)
         *states, seed, marks, records = program.inputs[len(forms) :]
-        columns = 1 + max((form.column or 0 for form in forms), default=0)
+        columns = 1 + max((form.column or 1 for form in forms), default=1)
         lanes = self._shared(Var((columns,), U32), kernel.lane)
         common = Shared(kernel, lanes, lanes.buffer, kernel.make("neighbour", U32, ()))
         rows = [

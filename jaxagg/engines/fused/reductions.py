@@ -53,7 +53,7 @@ def _merged(rank: int, fixed: dict[int, Any], rest: Index) -> Index:
 def _stored(kernel: Kernel, op: Op, element: Element, terms: int = 1) -> Value:
     """Each entry takes many `terms` or a whole loop, so it is computed once, however often it is read."""
     (output,) = op.outputs
-    if output.size <= REGISTER_LIMIT and output.size * terms <= UNROLLED_TERMS:
+    if output.size <= kernel.limits.register_entries and output.size * terms <= UNROLLED_TERMS:
         return Registers.of(kernel, output, element)
     table = Table(kernel, output)
     table.fill(element, UNROLLED_IN_LOOP)
@@ -65,18 +65,21 @@ def _joined(
 ) -> Value:
     """Each entry of the result joins `term(its index, inner)` over every `inner` index within `lengths`."""
     (output,), combine = op.outputs, _JOINS[join]
+    terms, neutral = math.prod(lengths), _neutral(kernel, join, output.dtype)
+    if join == "sum" and output.dtype.kind == "f" and 0 < terms <= REGISTER_LIMIT:
+        neutral = neutral.like(-0.0)  # so that a device that loops has the bits of one that unrolls
 
     def totals(indices: list[Index]) -> list[Scalar]:
         def step(inner: Index, sums: list[Scalar]) -> list[Scalar]:
             return [combine(total, term(index, inner)) for total, index in zip(sums, indices, strict=True)]
 
-        return fold(kernel, lengths, step, [_neutral(kernel, join, output.dtype)] * len(indices))
+        return fold(kernel, lengths, step, [neutral] * len(indices))
 
     def unrolled(index: Index) -> Scalar:  # with no neutral element, which would cost an operation
         return functools.reduce(combine, (term(index, inner) for inner in np.ndindex(*lengths)))
 
-    if 0 < math.prod(lengths) <= REGISTER_LIMIT:
-        return _stored(kernel, op, unrolled, math.prod(lengths))
+    if 0 < terms <= kernel.limits.register_entries:
+        return _stored(kernel, op, unrolled, terms)
     if output.size <= _TOGETHER:
         return Registers(kernel, output, totals(list(np.ndindex(output.shape))))
     return _stored(kernel, op, lambda index: totals([index])[0])
@@ -124,7 +127,11 @@ def _dot(kernel: Kernel, op: Op, *sides: Value) -> Value:
 
 
 def _cumulative(kernel: Kernel, op: Op, x: Value) -> Value:
-    axis, join, small = op.params["axis"], op.name.removeprefix("cum"), x.size <= REGISTER_LIMIT
+    axis, join, small = (
+        op.params["axis"],
+        op.name.removeprefix("cum"),
+        x.size <= kernel.limits.register_entries,
+    )
     result: Any = Registers.of(kernel, x, x.at) if small else Table(kernel, x)
 
     def line(others: Index) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple, Protocol
 
+from .kernel import Limits
 from .llvm.emitter import Emitter
 from .llvm.layout import Arena
 from .recording import Recording
@@ -41,7 +42,7 @@ class Executable(Protocol):
     """A kernel that has been compiled for one kind of device, and for groups of `width` lanes.
 
     Attributes:
-        spare_bytes: How far it may read past the end of an input.
+        spare_bytes: The zeros that must follow each parameter and constant.
         failure: Why the device cannot be trusted with this kernel, once a launch has shown that.
     """
 
@@ -63,8 +64,7 @@ class Target(Hashable, Protocol):
     """A kind of device that kernels can be compiled for."""
 
     @property
-    def table_entries(self) -> int:
-        """The most in one table of one lane."""
+    def limits(self) -> Limits: ...
 
     @property
     def has_vectors(self) -> bool:

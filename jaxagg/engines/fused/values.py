@@ -14,7 +14,7 @@ from .scalars import convert
 
 Element: TypeAlias = Callable[[Index], Scalar]
 
-REGISTER_LIMIT = 32  # larger arrays are computed in loops and kept in memory
+REGISTER_LIMIT = 32  # on any device, larger arrays are computed in loops and kept in memory
 UNROLLED_IN_LOOP = 8
 UNROLLED_TERMS = 256  # the most that one operation on small arrays spells out
 _COMPARED = 4  # an entry is picked from more registers than this through memory
@@ -210,7 +210,7 @@ def fold(
     unrolled: int = REGISTER_LIMIT,
 ) -> list[Scalar]:
     """Passes `state` through `step` at every index of `shape` in order, unrolling only small shapes."""
-    if math.prod(shape) <= unrolled:
+    if math.prod(shape) <= min(unrolled, kernel.limits.register_entries):
         for index in np.ndindex(*shape):
             state = step(index, state)
         return state
@@ -237,7 +237,7 @@ def derive(
     kernel: Kernel, like: Var, element: Element, aligned: Sequence[Value] = (), moved: Sequence[Value] = ()
 ) -> Value:
     """The array of `element`s, which read `aligned` at their own index and `moved` anywhere."""
-    if like.size <= REGISTER_LIMIT:
+    if like.size <= kernel.limits.register_entries:
         return Registers.of(kernel, like, element)
     reads = {read for value in aligned for read in value.reads}
     for value in moved:

@@ -5,14 +5,16 @@ import ctypes
 import math
 from collections import deque
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from ... import host
 from ...base import TooLarge
+from ..kernel import Limits
 from ..recording import Recording
 from ..target import Call
+from ..values import REGISTER_LIMIT
 from . import compiler
 from .emitter import CpuEmitter
 from .transfers import OVERREAD_BYTES
@@ -24,8 +26,8 @@ _SHARES = 32  # for each core, so that none is left waiting long for the last
 
 @dataclass(frozen=True)
 class Cpu:
-    table_entries: int = 2**26  # so that a vector's offsets fit in 32 bits
-    has_vectors: bool = True
+    limits: ClassVar[Limits] = Limits(2**26, REGISTER_LIMIT)  # a vector's offsets must fit in 32 bits
+    has_vectors: ClassVar[bool] = True
 
     def width(self, lanes: int, lane_bytes: int) -> int:
         """As many lanes as fill a register with 32-bit words, unless so few are faster one at a time."""

@@ -10,7 +10,7 @@ import llvmlite.binding as llvm
 from ..code import U32, Memory, Scalar, accesses, positions
 from ..kernel import Kernel
 from ..llvm.assembly import Assembly, Type, Value, constant
-from ..llvm.emitter import Emitter
+from ..llvm.emitter import KEEPS, Emitter
 from ..llvm.layout import Layout, arenas, looked_up_tables, varying_scalars
 from ..llvm.options import code_as_written
 from ..recording import Recording
@@ -51,6 +51,11 @@ class GpuEmitter(Emitter):
         return {"lane": turn, "neighbour": turn}
 
     def computed(self, scalar: Scalar) -> Value:
+        if scalar.op == "lt" and scalar.args[0].op == "carry" and scalar.args[0].dtype == U32:
+            # The assembler would spell out a loop of known length, and keep all that it reads in registers.
+            zero = self.code.binary("lshr", KEEPS, 1)  # which it cannot see to be 0
+            counter, end = map(self.get, scalar.args)
+            return self.code.binary("icmp ult", counter, self.code.binary("or", end, zero))
         return counts.shortcut(self.code, scalar, self.get) or super().computed(scalar)
 
     def _address(self, access: Scalar, part: int = 0) -> Value:

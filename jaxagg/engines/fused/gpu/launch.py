@@ -3,11 +3,13 @@
 import logging
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from ... import devices
 from ...base import TooLarge, Unsupported, power_of_two_within
 from ..cpu.launch import CpuExecutable
+from ..kernel import Limits
+from ..llvm.assembly import GPU_ALIGNMENT
 from ..operation import Operation
 from ..recording import MOST_ENTRIES, Recording
 from ..target import Call
@@ -23,8 +25,8 @@ _GROUP_BYTES = 256 << 20  # larger lanes make smaller groups, since a batch is p
 @dataclass(frozen=True)
 class Gpu:
     cards: tuple[devices.Device, ...]
-    table_entries: int = MOST_ENTRIES
-    has_vectors: bool = False
+    limits: ClassVar[Limits] = Limits(MOST_ENTRIES, 8)  # more would spill from a thread's 255 registers
+    has_vectors: ClassVar[bool] = False
 
     @property
     def free_memory(self) -> int:
@@ -56,7 +58,9 @@ class GpuExecutable:
         threads: The fastest number of resident lanes, for each context and size of launch.
     """
 
-    spare_bytes = 0
+    # It reads none of these. Adding them makes XLA copy an input that is a slice of another array, where it
+    # would otherwise pass a pointer into that array, which may be misaligned.
+    spare_bytes = GPU_ALIGNMENT
 
     def __init__(self, target: Gpu, recording: Recording, width: int) -> None:
         emitter = target.emitter(recording, width)
@@ -92,16 +96,17 @@ class GpuExecutable:
         if context not in self.functions:
             self.functions[context] = Function(context, self._ptx)
         function, size = self.functions[context], (context, call.lanes, call.slots)
-        if call.starts:
-            trials = Trials(self, function, stream, call)
-            if context in self.trusted or trials.agrees_with(self._reference):
-                self.trusted.add(context)
-                if size not in self.threads:
-                    self.threads[size] = trials.fastest_threads()
-        if context in self.trusted:
-            function.launch(stream, call, call.lanes, self.threads[size])
-        else:
-            self.failure = "a GPU on which the kernel did not give the CPU's bits in a short trial"
+        trials = Trials(self, function, stream, call)
+        if context not in self.trusted:
+            assert call.starts
+            if difference := trials.difference_from(self._reference):
+                self.failure = f"a GPU on which the kernel did not give the CPU's bits ({difference})"
+                return
+            self.trusted.add(context)
+        if size not in self.threads:
+            assert call.starts
+            self.threads[size] = trials.fastest_threads()
+        function.launch(stream, call, call.lanes, self.threads[size])
 
     def _run_on_cpu(self, stream: Stream, call: Call) -> None:
         """Gives a compiled program its right answer, when it is too late for it to use the scan engine."""

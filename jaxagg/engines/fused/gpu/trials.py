@@ -21,7 +21,8 @@ CHECK_SECONDS = 0.02  # on the CPU
 TIMING_SECONDS = 0.03  # for each number of threads
 _MOST_TIMING_SECONDS = 3
 _CHECKED_GROUPS = 2
-_LONGEST = 1024  # episodes or steps
+_STEPS_PER_START = 3  # in time
+LONGEST = 1024  # episodes or steps
 
 
 class Trials:
@@ -37,11 +38,10 @@ class Trials:
         self.function.launch(self.stream, trial, lanes, threads)
         self.stream.wait()
 
-    def agrees_with(self, reference: Executable) -> bool:
-        """Whether a few lanes end a short run with the records and tables that `reference` gives on a CPU."""
+    def difference_from(self, reference: Executable) -> str | None:
+        """The first record or table entry in which a short run differs from `reference` on a CPU."""
         ours, stream, call = self.executable, self.stream, self.call
-        groups = min(_CHECKED_GROUPS, call.slots)
-        lanes = groups * ours.width
+        lanes = min(_CHECKED_GROUPS * ours.width, call.lanes)
         entries = lanes * ours.recording.process.width
         inputs = [*map(stream.download, call.inputs[:-2]), stream.download(call.inputs[-2], lanes)]
         on_cpu = Operation.sized(reference, lanes, entries, keeps=True).on_host
@@ -51,12 +51,16 @@ class Trials:
             return on_cpu([*inputs, control([0, length], starts=True)])
 
         length = _length_that_takes(CHECK_SECONDS, run_on_cpu)
-        self._run(lanes, lanes, length)
-        state, (expected_state, expected_records) = stream.download(call.state, groups), run_on_cpu(length)
-        return _same_bits(stream.download(call.records, entries), expected_records) and all(
-            _same_bits(ours.kept.view(state, table), reference.kept.view(expected_state, table))
-            for table in ours.kept.layouts
-        )
+        self._run(lanes, ours.width, length)  # in one slot, so that each thread runs lane after lane
+        left = lanes if call.keeps else ours.width  # the lanes whose tables are still there
+        state, (cpu_state, cpu_records) = stream.download(call.state, left // ours.width), run_on_cpu(length)
+        pairs = {"the records": (stream.download(call.records, entries), cpu_records)}
+        for number, table in enumerate(ours.kept.layouts):
+            pairs[f"state{number}"] = (
+                ours.kept.view(state, table),
+                reference.kept.view(cpu_state, table)[-left:],
+            )
+        return next(filter(None, (_difference(name, *pair) for name, pair in pairs.items())), None)
 
     def fastest_threads(self) -> int:
         """The number of resident lanes at which the call's lanes run fastest.
@@ -88,16 +92,19 @@ def _seconds(run: Callable[[int], object], length: int) -> float:
 
 
 def _length_that_takes(seconds: float, run: Callable[[int], object]) -> int:
-    """The length of a run that takes at least that much longer than the shortest, unless that is slow."""
-    length, fixed = 2, _seconds(run, 1)
-    if fixed > _MOST_TIMING_SECONDS / 10:
+    """The length of a run that takes at least that long, mostly in steps and not in starting its lanes."""
+    length, shortest = 2, _seconds(run, 1)
+    enough = min(max(seconds, _STEPS_PER_START * shortest), _MOST_TIMING_SECONDS / 6)
+    if shortest > enough:
         return 1
-    while length < _LONGEST and _seconds(run, length) < fixed + seconds:
+    while length < LONGEST and _seconds(run, length) < enough:
         length *= 2
     return length
 
 
-def _same_bits(a: np.ndarray, b: np.ndarray) -> bool:
+def _difference(name: str, on_gpu: np.ndarray, on_cpu: np.ndarray) -> str | None:
     """Processors differ in the bits that they give a NaN, so any two count as the same."""
-    a, b, bits = a.ravel(), b.ravel(), f"u{a.itemsize}"
-    return bool(((a.view(bits) == b.view(bits)) | ((a != a) & (b != b))).all())
+    a, b, bits = on_gpu.ravel(), on_cpu.ravel(), f"u{on_gpu.itemsize}"
+    differs = (a.view(bits) != b.view(bits)) & ((a == a) | (b == b))
+    first = differs.argmax() if differs.any() else None
+    return None if first is None else f"entry {first} of {name} was {a[first]}, not {b[first]}"
