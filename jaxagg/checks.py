@@ -72,13 +72,24 @@ def entry(name: str, index: tuple[Any, ...]) -> str:
     return f"{name}[{', '.join(map(str, index))}]" if index else name
 
 
-def finite_array(name: str, values: Any) -> np.ndarray:
-    """A float64 copy with no NaN or infinity."""
+def _real_array(name: str, values: Any) -> np.ndarray:
     try:
-        array = np.asarray(values).astype(np.float64, casting="same_kind")
+        return np.asarray(values).astype(np.float64, casting="same_kind")
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must be a rectangular array of real numbers ({error})") from None
+
+
+def finite_array(name: str, values: Any) -> np.ndarray:
+    """A float64 copy with no NaN or infinity."""
+    array = _real_array(name, values)
     refuse_entries(name, array, ~np.isfinite(array), "every entry must be finite")
+    return array
+
+
+def reward_array(name: str, values: Any) -> np.ndarray:
+    """A float64 copy whose entries are finite, or −inf for an action that is not offered."""
+    array = _real_array(name, values)
+    refuse_entries(name, array, ~(array < np.inf), "every entry must be finite, or -inf for a missing action")
     return array
 
 

@@ -7,6 +7,7 @@ import math
 from typing import Any, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from .. import checks
@@ -36,9 +37,11 @@ class FiniteModel(Environment):
         successors: [S, A, B] or [H, S, A, B], each outcome's next state.
         probs: Shaped like `successors`, each outcome's probability.
         rewards: [S, A, B] or [H, S, A, B], with B = 1 if the reward does not depend on the outcome.
+            A reward of −inf says that the state does not offer that action.
         start: A state, or a distribution [S]; stored as a distribution.
         horizon: Stages in an episode, or None for one endless stream.
         reward_range: By default (0, 1) if the rewards lie there, and otherwise their least and greatest.
+        offered: [H or 1, S, A], whether each state offers each action; None if all do. It is derived.
     """
 
     successors: Array
@@ -55,6 +58,7 @@ class FiniteModel(Environment):
     outcome_alias: Array = dataclasses.field(init=False)
     start_states: Array = dataclasses.field(init=False)
     start_alias: Array = dataclasses.field(init=False)
+    offered: Array | None = dataclasses.field(init=False)
 
     def __post_init__(self) -> None:
         if self.horizon is not None:
@@ -64,9 +68,17 @@ class FiniteModel(Environment):
         check_size("the model's Q* table", self.horizon or 1, states, actions)
         self._set(probs=probs)
         successors = self._labels("successors", self.successors, states)
-        rewards = self._staged("rewards", checks.finite_array("rewards", self.rewards))
+        rewards = self._staged("rewards", checks.reward_array("rewards", self.rewards))
         if rewards.shape[1:] not in (probs.shape[1:], (states, actions, 1)):
             raise ValueError(f"rewards has shape {np.shape(self.rewards)}, but probs has {probs.shape}")
+        lacking = (np.isneginf(rewards) & ((probs > 0) | (rewards.shape[-1] == 1))).any(-1)
+        lacking = lacking[:1] if len(rewards) == 1 and (lacking == lacking[0]).all() else lacking
+        if np.isneginf(rewards).any():  # it stands for all of a pair's outcomes, or for none
+            rewards = np.where(lacking[..., None], -np.inf, np.where(np.isneginf(rewards), 0.0, rewards))
+        for stage, state in np.argwhere(lacking.all(-1))[:1]:
+            when = f" at stage {stage}" if len(lacking) > 1 else ""
+            raise ValueError(f"state {state} offers no action{when}: each of its rewards is -inf")
+        self._set(offered=~lacking if lacking.any() else None)
         start = start_distribution(self.start, states)
         support = np.flatnonzero(start).astype(np.int32)
         self._set(successors=successors, rewards=rewards, start=start, start_states=support)
@@ -104,7 +116,7 @@ class FiniteModel(Environment):
         return self._default_reward_range()
 
     def _default_reward_range(self) -> tuple[float, float]:
-        rewards, possible = np.broadcast_arrays(self.rewards, self.probs > 0)
+        rewards, possible = np.broadcast_arrays(self.rewards, (self.probs > 0) & (self.rewards > -np.inf))
         low, high = rewards.min(where=possible, initial=np.inf), rewards.max(where=possible, initial=-np.inf)
         return default_reward_range(low, high)
 
@@ -130,8 +142,15 @@ class FiniteModel(Environment):
 
     @property
     def mean_rewards(self) -> Array:
-        """[H or 1, S, A]"""
-        return self.rewards[..., 0] if self.rewards.shape[-1] == 1 else (self.probs * self.rewards).sum(-1)
+        """[H or 1, S, A], with −inf where a state does not offer an action."""
+        if self.rewards.shape[-1] == 1:
+            return self.rewards[..., 0]
+        if self.offered is None:
+            return (self.probs * self.rewards).sum(-1)
+        xp = jnp if checks.is_traced(self) else np
+        return xp.where(
+            self.offered, (self.probs * xp.where(self.offered[..., None], self.rewards, 0)).sum(-1), -np.inf
+        )
 
     @functools.cached_property
     def digest(self) -> str:

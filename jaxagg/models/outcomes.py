@@ -50,7 +50,7 @@ def transition_array(P: Any, horizon: int | None) -> np.ndarray:
 
 def reward_array(R: Any, states: int, actions: int, horizon: int | None, staged: bool) -> np.ndarray:
     """R, checked, as [H or 1, S, A, S or 1]. `staged` tells whether P has a stage axis."""
-    R = checks.finite_array("R", R)
+    R = checks.reward_array("R", R)
     by_stage, by_successor = (horizon, states, actions), (states, actions, states)
     if R.shape == (states, actions):
         return R[None, :, :, None]

@@ -46,7 +46,8 @@ def optimal_values(mdp: MDP) -> EpisodicValues:
 
 def traced_optimal_values(mdp: MDP) -> EpisodicValues:
     """The optimal values of a traced model, with the bits that they have when it is not traced."""
-    skeleton, names = jax.tree.map(lambda _: None, mdp), ("successors", "probs", "rewards", "start")
+    skeleton, names = jax.tree.map(lambda _: None, mdp), ["successors", "probs", "rewards", "start"]
+    names += ["offered"] * (mdp.offered is not None)
 
     def solved(xp: Any, *tables: Array) -> EpisodicValues:
         return optimal_values(evolve(skeleton, **dict(zip(names, tables, strict=True))))
