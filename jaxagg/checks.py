@@ -52,6 +52,16 @@ def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf
     return value
 
 
+def flag(name: str, value: Any) -> bool:
+    """True or False, of Python or NumPy. Nothing else is taken for either, since "False" would be true."""
+    if getattr(value, "shape", None) == () and getattr(value, "dtype", None) == np.bool_:
+        return bool(value)
+    if not isinstance(value, bool):
+        kind = "the text " if isinstance(value, str) else ""
+        raise TypeError(f"{name} must be True or False, not {kind}{value!r}")
+    return value
+
+
 def choice(name: str, value: Any, options: Collection[str]) -> str:
     """One of `options`. A misspelling gets the nearest."""
     if isinstance(value, str) and value in options:
