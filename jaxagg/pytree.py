@@ -69,6 +69,11 @@ def fields(node: Any) -> tuple[dataclasses.Field[Any], ...]:
     return dataclasses.fields(node)
 
 
+def optional(node: Any, name: str, default: Any = None) -> Any:
+    """An attribute that a node need not have. Unlike `getattr`, it lets an error in a property through."""
+    return getattr(node, name) if name in vars(node) or hasattr(type(node), name) else default
+
+
 def evolve(node: Node, **changes: Any) -> Node:
     """Like `replace`, without validation, so that the values may be tracers."""
     copy = object.__new__(type(node))

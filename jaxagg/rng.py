@@ -4,12 +4,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from . import checks
-from .pytree import Array, Pytree
+from . import checks, draws
+from .pytree import Array, Pytree, evolve
 
 ENVIRONMENT, LEARNER = 0, 1
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
-_KEY_STREAM = 0xFFFFFFF0
+_KEY_STREAM = 0xFFFFFFF0  # those just below it make offshoots
+_MOST_LISTED = 64  # streams that are compared one by one
 
 
 @jax.jit
@@ -28,8 +29,8 @@ def threefry(key0: Array, key1: Array, x0: Array, x1: Array) -> tuple[Array, Arr
 class Rng(Pytree):
     """The random numbers of one party, the environment or the learner, at one moment of one lane.
 
-    Like a JAX key, it gives the same number when asked twice. For independent numbers pass different
-    `stream`s: `rng.uniform(0)` and `rng.integer(4, stream=1)`, or `rng.normal(jnp.arange(5))` for an array.
+    Each call gives numbers that are independent of all the others. For an array, pass an array of streams:
+    `rng.normal(jnp.arange(5))`. Inside `lax.scan`, `fori_loop` or `vmap`, pass the counter as the stream.
     """
 
     seed: Array
@@ -37,12 +38,42 @@ class Rng(Pytree):
     slot: Array
     party: int  # which of Threefry's two words to use, so that one evaluation serves both parties
     ready: Array = None  # stream 0, if it has been computed ahead
+    separates: bool = True  # If not, a stream gives the same number whenever it is asked.
+
+    def reserved(self, stream: Array | None = None) -> "Rng":
+        """Numbers that no other call of this `Rng` gives: those of some streams, or by default of all.
+
+        The result does not keep its own calls apart. Each stream gives the same number whenever it is asked.
+        """
+        if not self.separates:
+            return self
+        is_listed = stream is not None and not checks.is_traced(stream) and np.size(stream) <= _MOST_LISTED
+        streams = tuple(np.asarray(stream).astype(np.uint32).ravel().tolist()) if is_listed else None
+        taken = vars(self).setdefault("_taken", [])  # on the host, while the code is traced
+        is_free = not any(draws.may_overlap(streams, earlier) for earlier in taken)
+        source = self if is_free else self._offshoot(len(taken))
+        taken.append(streams)
+        # An offshoot's streams cannot meet any others, except those of a copy's offshoot of the same number.
+        marked = streams if is_free else (-len(taken),)
+        draws.mark((self.seed, self.time, self.slot), 0 if stream is None else stream, self.party, marked)
+        return evolve(source, separates=False)
+
+    def _offshoot(self, number: int) -> "Rng":
+        """Another moment, made from this one's numbers, whose streams are all unused."""
+        seed, slot = words(self.seed, self.time, self.slot, np.uint32(_KEY_STREAM - 2 * number - self.party))
+        return Rng(seed, self.time, slot, self.party)
+
+    def handed_on(self) -> "Rng":
+        """An `Rng` for a later function, which cannot know what has been drawn from this one."""
+        taken = vars(self).get("_taken")
+        return self._offshoot(len(taken)) if taken else self
 
     def bits(self, stream: Array = 0) -> Array:
         """32 random bits."""
-        if self.ready is not None and isinstance(stream, int) and stream == 0:
-            return self.ready
-        return words(self.seed, self.time, self.slot, stream)[self.party]
+        source = self.reserved(stream)
+        if source.ready is not None and isinstance(stream, int) and stream == 0:
+            return source.ready
+        return words(source.seed, source.time, source.slot, stream)[self.party]
 
     def uniform(self, stream: Array = 0) -> Array:
         """A float in (0, 1), on a grid of 2³² points."""

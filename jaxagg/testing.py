@@ -1,8 +1,6 @@
 """Conformance checks for your own environments and learners. Each raises `AssertionError` with the reason."""
 
 import contextlib
-import pickle
-import random
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.stats import binom
 
-from .engines.process import Process
 from .envs import random_mdp
 from .learners.base import Learner, has_policy
 from .learners.fixed import FixedPolicy
@@ -24,6 +21,7 @@ from .rng import ENVIRONMENT, LEARNER, Rng
 from .rollout import guards, loop
 from .rollout.meters import Meter
 from .rollout.simulate import check_pair
+from .rollout.tracing import process_of
 from .sweeps.groups import Group, grouped
 from .sweeps.placement import Placement, place
 
@@ -133,7 +131,7 @@ def _check_runs(env: Environment, learner: Learner, culprit: str) -> tuple[tuple
     length = max(_STEPS // (env.horizon or 1), 2)
     setting = loop.Setting(env, learner.bind(env, length), Meter(np.nan))
     with _blamed(culprit):
-        _check_purity(setting, culprit)
+        process_of(setting)
     (group,) = grouped([setting], ())
     placement, _ = place(group, "auto", 1, _LANES)
     engines = ("scan",) if placement.name == "scan" else ("scan", "fused")
@@ -150,26 +148,6 @@ def _check_runs(env: Environment, learner: Learner, culprit: str) -> tuple[tuple
     )
     layout = jax.tree.structure(jax.eval_shape(loop.start, setting, np.uint32(0)))
     return engines, (setting, jax.tree.unflatten(layout, [leaf[0] for leaf in finals[0]]))
-
-
-def _check_purity(setting: loop.Setting, culprit: str) -> None:
-    """Compiled code runs Python only once, so whatever Python draws or counts would be frozen."""
-
-    def generators() -> bytes:
-        return pickle.dumps((random.getstate(), np.random.get_state()))
-
-    before = generators()
-    first, second = (
-        Process(setting, loop.start, loop.advance, loop.observe, lambda *_: {}) for _ in range(2)
-    )
-    _require(
-        generators() == before, f"{culprit} is not pure: it draws from `random` or `np.random`. Use `rng`"
-    )
-    _require(
-        first.digest() == second.digest(),
-        f"{culprit} is not pure: it did something else when called again. Keep all that changes in the "
-        "state, and take random numbers from `rng`",
-    )
 
 
 def _final_states(group: Group, placement: Placement, length: int) -> list[np.ndarray]:

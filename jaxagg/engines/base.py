@@ -1,20 +1,17 @@
 """What an engine is given, and what it offers."""
 
 import math
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
-from jax.extend import source_info_util
 
+from ..source import users_line
 from .devices import Device
 
 # JAX's records of where an operation was made, and of the calls around it, innermost first.
 Source = tuple[Any, ...]
-_PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
 CACHE_LINE = 64
 ENGINES = ("auto", "scan", "fused")
 
@@ -24,8 +21,7 @@ class Unsupported(Exception):
 
     def __init__(self, what: str, source: Source = ()) -> None:
         self.what, self.source = what, source
-        lines = (line for info in source for line in source_info_util.summarize(info, 99).splitlines()[::-1])
-        line = next((line for line in lines if not line.startswith(_PACKAGE)), None)
+        line = users_line(source)
         super().__init__(f"{what}, at {line}" if line else what)
 
     def at(self, source: Source) -> "Unsupported":

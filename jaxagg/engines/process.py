@@ -138,3 +138,6 @@ def _constants(closed: Any) -> Iterator[Any]:
         for inner in jax.tree.leaves(eqn.params):
             if hasattr(inner, "eqns"):
                 yield from _constants(inner)
+            elif isinstance(inner, np.ndarray | jax.Array):
+                yield inner
+    yield from (atom.val for atom in getattr(closed, "jaxpr", closed).outvars if isinstance(atom, Literal))

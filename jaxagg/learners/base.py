@@ -3,13 +3,18 @@
 import dataclasses
 from typing import Any, ClassVar, NamedTuple, Self
 
+import jax.numpy as jnp
 import numpy as np
 
 from .. import checks
-from ..models.environment import Environment
-from ..pytree import Array, Pytree, evolve
+from ..models.agent_state import LastObservation
+from ..models.environment import Environment, reward_width
+from ..models.finite import FiniteModel
+from ..pytree import Array, Pytree, evolve, note, optional
 from ..rng import Rng
-from .greedy import greedy_action, greedy_probabilities
+from ..tables import read
+from ..theory.cache import per_model
+from .greedy import TIES, greedy_action, greedy_probabilities
 
 NEVER = np.int32(2**31 - 1)
 _PLANS = ("planned_episodes", "planned_steps")
@@ -23,12 +28,16 @@ class Task(Pytree):
         num_actions: A.
         num_observations: The number of integer observations that the environment has, or None.
         reward_range: The model's rewards that the learner sees as 0 and 1.
+        offered: Where some states lack some actions, the table that `Learner.offered` reads; otherwise None.
+        reward_spread: How far the model's mean rewards lie apart, where the range is 1. Only the host has it.
     """
 
     horizon: Any
     num_actions: int
     num_observations: Any
     reward_range: tuple[Array, Array]
+    offered: Array | None = None
+    reward_spread: float = note(default=1.0)
 
 
 class Choice(NamedTuple):
@@ -51,6 +60,7 @@ class Transition(NamedTuple):
         next_observation: What it saw next.
         last: Whether the episode ended here. Nothing is earned afterwards.
         memo: From the `Choice` that `act` returned.
+        rng: Random numbers for the update, independent of those of `act`.
     """
 
     time: Array
@@ -62,6 +72,7 @@ class Transition(NamedTuple):
     next_observation: Array
     last: Array
     memo: Any
+    rng: Rng = None  # type: ignore[assignment]
 
 
 class Learner(Pytree):
@@ -86,12 +97,47 @@ class Learner(Pytree):
 
     @property
     def tie_rule(self) -> str:
-        return getattr(self, "ties", "random")
+        return optional(self, "ties", "random")
 
     @property
     def stagewise(self) -> bool:
         """Whether an update at one stage is sure to leave the next stage's action alone."""
         return False
+
+    @property
+    def is_built_in(self) -> bool:
+        """Whether it is one of jaxagg's own. A subclass may override any method, so less can be assumed."""
+        return type(self).__module__.startswith("jaxagg.")
+
+    @property
+    def keeps_policy(self) -> bool:
+        """Whether it is sure to follow, all through an episode, the policy with which it began it."""
+        return self.is_built_in
+
+    @property
+    def sees_states(self) -> bool:
+        """Whether what it sees is the environment's own observation."""
+        return isinstance(optional(self, "agent_state"), LastObservation | None)
+
+    def offered(self, observation: Array, stage: Array) -> Array:
+        """[A], whether each action may be taken. Taking one that may not stops the run.
+
+        An agent state may not show which can, so with one this describes the state that the learner is
+        really in: in `update`, the next.
+        """
+        if self.task.offered is None:
+            return jnp.ones(self.task.num_actions, bool)
+        return read(self.task.offered, stage, observation)
+
+    def among_offered(self, values: Array, observation: Array, stage: Array) -> Array:
+        """Values [A] with −inf for each action that is not offered, so that no maximum counts it."""
+        if self.task.offered is None:
+            return values
+        return jnp.where(self.offered(observation, stage), values, -jnp.inf)
+
+    def offered_values(self, state: Any, observation: Array, stage: Array) -> Array:
+        """`q_values`, with −inf for each action that is not offered."""
+        return self.among_offered(self.q_values(state, observation, stage), observation, stage)
 
     def bind(self, env: Environment, length: int) -> Self:
         """This learner, ready for `length` episodes or steps of `env`. Raises if it does not suit them."""
@@ -106,16 +152,22 @@ class Learner(Pytree):
                 f"learner {name} is for continuing environments, but env has horizon {env.horizon}. "
                 "Leave out the horizon, or use an episodic learner such as AQUCB"
             )
-        if env.horizon is not None and getattr(self, "agent_state", None) is not None:
+        if env.horizon is not None and optional(self, "agent_state") is not None:
             raise ValueError(f"agent_state is for continuing environments, but env has horizon {env.horizon}")
         for part in ("aggregation", "agent_state"):
-            if getattr(self, part, None) is not None:
+            if optional(self, part) is not None:
                 getattr(self, part).check(env)
         low, high = env.reward_range
         # Python's integers, because NumPy's would be traced.
         horizon, observations = (size and int(size) for size in (env.horizon, env.num_observations))
         task = Task(horizon, int(env.num_actions), observations, (1.0 * low, 1.0 * high))
-        unplanned = [name for name in _PLANS if getattr(self, name, 0) is None]
+        if isinstance(env, FiniteModel):
+            spread = 1.0 if checks.is_traced(env) else _reward_spread(env)
+            task = evolve(task, offered=env.offered, reward_spread=spread)
+        checks.choice("ties", self.tie_rule, TIES)
+        if self.episodic is not None:
+            checks.flag(f"{name}.episodic", self.episodic)
+        unplanned = [name for name in _PLANS if optional(self, name, 0) is None]
         return evolve(self, task=task, **dict.fromkeys(unplanned, float(length)))
 
     def init(self, rng: Rng) -> Any:
@@ -132,11 +184,11 @@ class Learner(Pytree):
 
     def act(self, state: Any, observation: Array, stage: Array, rng: Rng) -> Array | Choice:
         """An action."""
-        return greedy_action(self.q_values(state, observation, stage), rng, self.tie_rule)
+        return greedy_action(self.offered_values(state, observation, stage), rng, self.tie_rule)
 
     def policy(self, state: Any, observation: Array, stage: Array) -> Array:
         """[A], the probability that `act` takes each action."""
-        return greedy_probabilities(self.q_values(state, observation, stage), self.tie_rule)
+        return greedy_probabilities(self.offered_values(state, observation, stage), self.tie_rule)
 
     def begin(self, state: Any, time: Array, rng: Rng) -> Any:
         """The state at the start of an episode or, without a horizon, of a phase: plan or restart."""
@@ -159,6 +211,11 @@ class Learner(Pytree):
         return None
 
 
+@per_model
+def _reward_spread(env: FiniteModel) -> float:
+    return float(np.ptp(env.mean_rewards[env.mean_rewards > -np.inf]) / reward_width(env))
+
+
 def has_policy(learner: Learner) -> bool:
     """Whether `policy` describes `act`, which it cannot if a subclass changed how it acts alone."""
     nearest = next(kind for kind in type(learner).__mro__ if {"act", "choose", "policy"} & set(vars(kind)))
@@ -171,7 +228,7 @@ def checked_bonus_options(learner: Any) -> dict[str, Array]:
     if hasattr(learner, "delta"):
         options["delta"] = checks.number("delta", learner.delta, 0, 1, "()")
     for name in _PLANS:
-        if getattr(learner, name, None) is not None:
+        if optional(learner, name) is not None:
             options[name] = checks.number(name, getattr(learner, name), 1)
     return options
 

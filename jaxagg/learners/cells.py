@@ -46,7 +46,7 @@ class CellLearner(Learner):
 
     @property
     def stagewise(self) -> bool:
-        return type(self).__module__.startswith("jaxagg.")  # a user's subclass may share more between stages
+        return self.is_built_in  # a user's subclass may share more between stages
 
     def bind(self, env: Environment, length: int) -> Self:
         bound = super().bind(env, length)
@@ -63,21 +63,26 @@ class CellLearner(Learner):
         return greedy_action(values, rng, self.tie_rule)
 
     def act(self, state: Cells, observation: Array, stage: Array, rng: Rng) -> Choice:
-        cells, values = self.aggregation.row(stage, observation), self.q_values(state, observation, stage)
+        cells, values = (
+            self.aggregation.row(stage, observation),
+            self.offered_values(state, observation, stage),
+        )
         action = self.choose(state, values, rng)
         return Choice(action, (pick(cells, action), pick(values, action)))
 
     def policy(self, state: Cells, observation: Array, stage: Array) -> Array:
-        return greedy_probabilities(self.q_values(state, observation, stage), self.tie_rule)
+        return greedy_probabilities(self.offered_values(state, observation, stage), self.tie_rule)
 
     def update(self, state: Cells, step: Transition) -> Cells:
-        # There is no memo if a subclass's `act` gave a bare action.
-        cell = step.memo[0] if step.memo else self.aggregation.row(step.stage, step.observation)[step.action]
-        old = step.memo[1] if step.memo else read(state.q, step.stage, cell)
+        if self.is_built_in:
+            cell, old = step.memo
+        else:  # a subclass may have changed the action or the values after the memo was made
+            cell = self.aggregation.row(step.stage, step.observation)[step.action]
+            old = read(state.q, step.stage, cell)
         where = step.stage, cell
         visits = read(state.counts, *where) + 1
         ahead = jnp.where(
-            step.last, 0.0, best_value(self.q_values(state, step.next_observation, step.next_stage))
+            step.last, 0.0, best_value(self.offered_values(state, step.next_observation, step.next_stage))
         )
         new, extra = self.revised(state.extra, where, old, step.reward, ahead, visits.astype(float))
         return Cells(write(state.q, where, new), write(state.counts, where, visits), extra)

@@ -16,7 +16,7 @@ from .. import checks
 from ..agent_state import last_observation
 from ..models.agent_state import AgentState
 from ..models.environment import Environment, to_model_units
-from ..precision import float64
+from ..on_host import on_cpu
 from ..pytree import Array, Pytree, evolve
 from ..rng import Rng
 from ..tables import pick, read, write
@@ -105,16 +105,16 @@ class DiscountedLearner(AgentStateLearner):
         return read(state.shortfall, observation)
 
     def act(self, state: Values, observation: Array, stage: Array, rng: Rng) -> Choice:
-        values = self.q_values(state, observation, stage)
+        values = self.offered_values(state, observation, stage)
         action = greedy_action(values, rng, self.ties)
         return Choice(action, pick(values, action))
 
     def policy(self, state: Values, observation: Array, stage: Array) -> Array:
-        return greedy_probabilities(self.q_values(state, observation, stage), self.ties)
+        return greedy_probabilities(self.offered_values(state, observation, stage), self.ties)
 
     def update(self, state: Values, step: Transition) -> Values:
         where = step.observation, step.action
-        old = read(state.shortfall, *where) if step.memo is None else step.memo
+        old = step.memo if self.is_built_in else read(state.shortfall, *where)
         visits = read(state.counts, *where) + 1
         n, (tau, beta) = (
             visits.astype(float),
@@ -122,7 +122,7 @@ class DiscountedLearner(AgentStateLearner):
         )
         alpha = self.step_size(n) if self.step_size else (2 * tau + 1) / (2 * tau + n)
         bonus = self.bonus_scale * self.bonus(n) if self.bonus else self.bonus_scale * beta * lax.rsqrt(n)
-        ahead = best_value(self.q_values(state, step.next_observation, step.next_stage))
+        ahead = best_value(self.offered_values(state, step.next_observation, step.next_stage))
         new = old + alpha * (step.reward - 1 + (1 - 1 / tau) * ahead + bonus - old)  # γτ − τ = −1
         shortfall = write(state.shortfall, where, jnp.minimum(new, 0.0) if self.cap else new)
         return Values(shortfall, write(state.counts, where, visits), state.phase_start, step.time)
@@ -136,7 +136,7 @@ class DiscountedLearner(AgentStateLearner):
 
     def _rules(self, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         starts = np.insert(self.phase_starts(), 0, 0)
-        with float64():  # a user's schedule may call JAX
+        with on_cpu():  # a user's schedule may call JAX
             tau, beta = self.rule(1.0 * starts[starts.searchsorted(times, "right") - 1], 1.0 * times, np)
         return np.broadcast_to(tau, times.shape), np.broadcast_to(beta, times.shape)
 
@@ -186,6 +186,7 @@ class DiscountedQ(DiscountedLearner):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._set(discount=checks.number("discount", self.discount, 0, 1, "[)"))
+        self._set(cap=checks.flag("cap", self.cap))
         checks.choice("log_term", self.log_term, ("4T", "2T^2"))
 
     def rule(self, phase_start: Array, time: Array, xp: Any = jnp) -> tuple[Array, Array]:

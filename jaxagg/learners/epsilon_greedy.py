@@ -10,10 +10,10 @@ from ..models.environment import to_model_units
 from ..pytree import Array
 from ..rng import Rng
 from ..tables import pick, read, write
-from .base import Choice, Transition
+from .base import Choice, Learner, Transition
 from .cells import CellLearner, Cells, Piece
 from .discounted import AgentStateLearner
-from .greedy import TIES, best_value, greedy_action, greedy_probabilities
+from .greedy import TIES, best_value, greedy_action, greedy_probabilities, random_action, random_probabilities
 
 Rate = Array | Piece  # a number in [0, 1], or a function of a count from 1
 
@@ -26,15 +26,21 @@ def rate_at(rate: Rate, count: Array) -> Array:
     return jnp.clip(rate(count.astype(float)), 0, 1) if callable(rate) else rate
 
 
-def exploring_action(values: Array, epsilon: Array, rng: Rng, ties: str) -> Array:
+def exploring_action(learner: Learner, values: Array, epsilon: Array, rng: Rng) -> Array:
     """A uniform action with probability ε, and otherwise a greedy one."""
-    # Only one of the two actions is used, so they can share stream 0.
-    return jnp.where(rng.uniform(1) < epsilon, rng.integer(len(values)), greedy_action(values, rng, ties))
+    explores, shared = rng.uniform(1) < epsilon, rng.reserved(0)  # only one of the two actions is used
+    uniform = random_action(values, shared, learner.task.offered is not None)
+    return jnp.where(explores, uniform, greedy_action(values, shared, learner.tie_rule))
 
 
-def exploring_probabilities(values: Array, epsilon: Array, ties: str) -> Array:
+def exploring_probabilities(learner: Learner, values: Array, epsilon: Array) -> Array:
     """The distribution of `exploring_action`."""
-    return epsilon / len(values) + (1 - epsilon) * greedy_probabilities(values, ties)
+    exploring = (
+        epsilon / len(values)
+        if learner.task.offered is None
+        else epsilon * random_probabilities(values, True)
+    )
+    return exploring + (1 - epsilon) * greedy_probabilities(values, learner.tie_rule)
 
 
 class EpsilonGreedyQ(CellLearner):
@@ -69,11 +75,11 @@ class EpsilonGreedyQ(CellLearner):
         return state._replace(extra=time)
 
     def choose(self, state: Cells, values: Array, rng: Rng) -> Array:
-        return exploring_action(values, rate_at(self.epsilon, state.extra), rng, self.ties)
+        return exploring_action(self, values, rate_at(self.epsilon, state.extra), rng)
 
     def policy(self, state: Cells, observation: Array, stage: Array) -> Array:
-        values = self.q_values(state, observation, stage)
-        return exploring_probabilities(values, rate_at(self.epsilon, state.extra), self.ties)
+        values = self.offered_values(state, observation, stage)
+        return exploring_probabilities(self, values, rate_at(self.epsilon, state.extra))
 
     def revised(
         self, extra: Any, where: tuple[Array, Array], old: Array, reward: Array, ahead: Array, n: Array
@@ -123,18 +129,22 @@ class EpsilonGreedyDiscountedQ(AgentStateLearner):
         return read(state.q, observation)
 
     def act(self, state: Estimates, observation: Array, stage: Array, rng: Rng) -> Choice:
-        values = self.q_values(state, observation, stage)
-        action = exploring_action(values, rate_at(self.epsilon, state.time), rng, self.ties)
+        values = self.offered_values(state, observation, stage)
+        action = exploring_action(self, values, rate_at(self.epsilon, state.time), rng)
         return Choice(action, pick(values, action))
 
     def policy(self, state: Estimates, observation: Array, stage: Array) -> Array:
-        values = self.q_values(state, observation, stage)
-        return exploring_probabilities(values, rate_at(self.epsilon, state.time), self.ties)
+        values = self.offered_values(state, observation, stage)
+        return exploring_probabilities(self, values, rate_at(self.epsilon, state.time))
 
     def update(self, state: Estimates, step: Transition) -> Estimates:
-        where, old = (step.observation, step.action), step.memo
+        where = step.observation, step.action
+        old = step.memo if self.is_built_in else read(state.q, *where)
+        ahead = self.among_offered(
+            read(state.q, step.next_observation), step.next_observation, step.next_stage
+        )
         visits = read(state.counts, *where) + 1
-        target = step.reward + self.discount * best_value(read(state.q, step.next_observation))
+        target = step.reward + self.discount * best_value(ahead)
         new = old + _alpha(self.step_size, 2 / (1 - self.discount), visits.astype(float)) * (target - old)
         return Estimates(write(state.q, where, new), write(state.counts, where, visits), state.time + 1)
 

@@ -17,6 +17,7 @@ from ..tables import read
 from ..theory.arguments import action_probabilities
 from .base import Learner, Transition
 from .discounted import check_agent_state
+from .greedy import random_action, random_probabilities
 
 
 class FixedPolicy(Learner):
@@ -24,7 +25,7 @@ class FixedPolicy(Learner):
 
     Args:
         table: Integer actions of shape [], [S] or [H, S], or float probabilities of shape [A], [S, A] or
-            [H, S, A]. By default every action is equally likely, on any environment.
+            [H, S, A]. By default every offered action is equally likely, on any environment.
         agent_state: What the policy sees of a continuing environment. By default the last observation.
     """
 
@@ -48,7 +49,15 @@ class FixedPolicy(Learner):
             table = jax.nn.one_hot(self.table, env.num_actions) if chosen else self.table
         else:
             table = action_probabilities(self.table, env.num_actions, *bound._layouts())
+            bound._check_offered(table)
         return evolve(bound, table=table)
+
+    def _check_offered(self, table: np.ndarray) -> None:
+        if self.task.offered is None or not self.sees_states or checks.is_traced(self.task.offered):
+            return  # the run itself stops at such an action
+        if len(missing := np.argwhere((table > 0) & ~self.task.offered)):
+            _, state, action = missing[0]
+            raise ValueError(f"the policy takes action {action} in state {state}, which does not offer it")
 
     def _layouts(self) -> list[tuple[int, ...]]:
         states = self.task.num_observations if self.agent_state is None else self.agent_state.num_states
@@ -62,12 +71,15 @@ class FixedPolicy(Learner):
     def update(self, state: Any, step: Transition) -> Any:
         return state
 
+    def _blank(self, observation: Array, stage: Array) -> Array:
+        return self.among_offered(jnp.zeros(self.task.num_actions), observation, stage)
+
     def policy(self, state: Any, observation: Array, stage: Array) -> Array:
         if self.table is None:
-            return jnp.full(self.task.num_actions, 1 / self.task.num_actions)
+            return random_probabilities(self._blank(observation, stage), self.task.offered is not None)
         return read(self.table, *(stage, observation)[3 - self.table.ndim :])
 
     def act(self, state: Any, observation: Array, stage: Array, rng: Rng) -> Array:
         if self.table is None:
-            return rng.integer(self.task.num_actions)
+            return random_action(self._blank(observation, stage), rng, self.task.offered is not None)
         return (self.policy(state, observation, stage).cumsum() <= rng.uniform()).sum(dtype=jnp.int32)

@@ -82,7 +82,7 @@ class SemiGradientQ(Learner):
         discount: γ. With a horizon it is 1 by default; without, it is required.
         initial: The first weights: a number or a vector. Rewards are counted in [0, 1].
         online: Act on the latest weights within an episode, not on those that it began with. The episode
-            then has no one policy, so exact regret differs from the other kinds. A stream is always online.
+            then has no one policy, so it has no exact regret. A stream is always online.
         agent_state: Without a horizon, what `features` gets in place of the observation.
         ties: "random", or "first" to take the lowest-numbered of the best actions.
     """
@@ -109,8 +109,13 @@ class SemiGradientQ(Learner):
             self._set(discount=checks.number("discount", self.discount, 0, 1))
         if not checks.is_traced(self.initial):
             self._set(initial=checks.finite_array("initial", self.initial))
+        self._set(online=checks.flag("online", self.online))
         check_agent_state(self.agent_state)
         checks.choice("ties", self.ties, TIES)
+
+    @property
+    def keeps_policy(self) -> bool:
+        return self.is_built_in and not self.online
 
     def _check_optimizer(self) -> None:
         made = hasattr(self.optimizer, "update")
@@ -168,15 +173,16 @@ class SemiGradientQ(Learner):
         return self._values(state.latest if state.held is None else state.held, observation, stage)
 
     def act(self, state: Weights, observation: Array, stage: Array, rng: Rng) -> Array:
-        values = self.q_values(state, observation, stage)
-        return exploring_action(values, rate_at(self.epsilon, state.time), rng, self.ties)
+        values = self.offered_values(state, observation, stage)
+        return exploring_action(self, values, rate_at(self.epsilon, state.time), rng)
 
     def policy(self, state: Weights, observation: Array, stage: Array) -> Array:
-        values = self.q_values(state, observation, stage)
-        return exploring_probabilities(values, rate_at(self.epsilon, state.time), self.ties)
+        values = self.offered_values(state, observation, stage)
+        return exploring_probabilities(self, values, rate_at(self.epsilon, state.time))
 
     def update(self, state: Weights, step: Transition) -> Weights:
-        ahead = best_value(self._values(state.latest, step.next_observation, step.next_stage))
+        following = step.next_observation, step.next_stage
+        ahead = best_value(self.among_offered(self._values(state.latest, *following), *following))
         target = step.reward + jnp.where(step.last, 0.0, self.discount * ahead)
         vector = self._vector(step.stage, step.observation, step.action)
 

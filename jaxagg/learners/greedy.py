@@ -32,6 +32,24 @@ def greedy_action(values: Array, rng: Rng, ties: str = "random", stream: Array =
     return (running <= rank).sum(dtype=jnp.int32)
 
 
+def random_action(values: Array, rng: Rng, some_missing: bool) -> Array:
+    """A uniform action. If `some_missing`, it is one of those whose value is not −inf."""
+    return greedy_action(_offered_alike(values), rng) if some_missing else rng.integer(len(values))
+
+
+def random_probabilities(values: Array, some_missing: bool) -> Array:
+    """The distribution of `random_action`."""
+    return (
+        greedy_probabilities(_offered_alike(values))
+        if some_missing
+        else jnp.full(len(values), 1 / len(values))
+    )
+
+
+def _offered_alike(values: Array) -> Array:
+    return (values != -jnp.inf).astype(jnp.int32)
+
+
 def greedy_probabilities(values: Array, ties: str = "random") -> Array:
     """The distribution of `greedy_action`."""
     best, running = values == best_value(values), _running_ties(values)

@@ -9,10 +9,11 @@ from jax import lax
 
 from .. import checks
 from ..models.environment import Environment, to_learner_units
-from ..pytree import Array
+from ..pytree import Array, evolve
 from ..rng import Rng
 from .base import checked_bonus_options, oversized_bonus
 from .cells import CellLearner, Cells, Piece, check_piece
+from .greedy import random_action
 
 
 class OptimisticCellLearner(CellLearner):
@@ -62,7 +63,8 @@ class AQUCB(OptimisticCellLearner):
         aggregation: φ. By default a cell for each state and action.
         bonus_scale: Multiplies b_n. The theorem needs 1, at which short runs learn nothing.
         delta: δ, the theorem's chance of failure.
-        epsilon: The ε that the learner is told, in the model's units. By default the measured one.
+        epsilon: The ε that the learner is told, in the model's units. By default it is
+            min(1, bonus_scale) × the measured one, since the whole of it would swamp a reduced bonus.
         planned_episodes: K. By default the length of the run.
         step_size: A function of n in place of α. An optax schedule serves.
         bonus: A function of n in place of b_n / bonus_scale.
@@ -80,13 +82,12 @@ class AQUCB(OptimisticCellLearner):
 
     def bind(self, env: Environment, length: int) -> Self:
         bound = super().bind(env, length)
-        if not checks.is_traced(bound.told_epsilon) and np.isnan(bound.told_epsilon):
+        if self.epsilon is not None:
+            return bound
+        measured, xp = bound.aggregation.epsilon, jnp if checks.is_traced(self.bonus_scale) else np
+        if not checks.is_traced(measured) and np.isnan(measured):
             raise ValueError("the aggregation's ε is not known, so AQUCB needs epsilon= (0 adds nothing)")
-        return bound
-
-    @property
-    def told_epsilon(self) -> Array:
-        return self.aggregation.epsilon if self.epsilon is None else self.epsilon
+        return evolve(bound, epsilon=xp.minimum(self.bonus_scale, 1.0) * measured)
 
     def printed_constant(self, xp: Any = jnp) -> Array:
         horizon = self.task.horizon
@@ -101,16 +102,16 @@ class AQUCB(OptimisticCellLearner):
 
     def choose(self, state: Cells, values: Array, rng: Rng) -> Array:
         action = super().choose(state, values, rng)
-        return jnp.where(state.extra, rng.integer(len(values)), action) if self.ties == "first" else action
+        if self.ties != "first":
+            return action
+        return jnp.where(state.extra, random_action(values, rng, self.task.offered is not None), action)
 
     policy = CellLearner.policy  # `choose` departs from it only in the first trajectory, which adds no regret
 
     def revised(
         self, extra: Any, where: tuple[Array, Array], old: Array, reward: Array, ahead: Array, n: Array
     ) -> tuple[Array, Any]:
-        target = (
-            reward + ahead + (self.scaled_bonus(n) + to_learner_units(self.task, self.told_epsilon, steps=0))
-        )
+        target = reward + ahead + (self.scaled_bonus(n) + to_learner_units(self.task, self.epsilon, steps=0))
         return jnp.minimum(old + self.alpha(n) * (target - old), self.task.horizon), extra
 
 

@@ -56,8 +56,8 @@ class Planner(Learner):
     ties: str = "random"
 
     def __post_init__(self) -> None:
-        if not isinstance(self.stationary, bool | None):
-            raise TypeError(f"stationary must be True, False or None, not {self.stationary!r}")
+        if self.stationary is not None:
+            self._set(stationary=checks.flag("stationary", self.stationary))
         checks.choice("ties", self.ties, TIES)
 
     def bind(self, env: Environment, length: int) -> Self:
@@ -115,7 +115,8 @@ class Planner(Learner):
         def step_back(done: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
             stage, (q, ahead) = self.task.horizon - 1 - done, carry
             q = lax.dynamic_update_index_in_dim(q, backup(stage, read(q, stage), ahead), stage, 0)
-            return q, read(q, stage).max(-1)  # read back, or the fused engine would compute it twice
+            values = read(q, stage)  # read back, or the fused engine would compute it twice
+            return q, self.among_offered(values, jnp.arange(len(values)), stage).max(-1)
 
         start = state.q, jnp.zeros(self.task.num_observations)
         return state._replace(

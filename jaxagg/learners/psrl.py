@@ -24,7 +24,7 @@ def log_gamma_variates(shapes: Array, streams: Array, *, rng: Rng) -> Array:
 
     Gamma(shape + 1) comes from Marsaglia and Tsang's rejection method, and is multiplied by U^(1/shape).
     """
-    d = shapes + 2 / 3
+    d, rng = shapes + 2 / 3, rng.reserved(streams)
 
     def propose(carry: tuple[Array, Array]) -> tuple[Array, Array]:
         offset, found = carry  # 0 where nothing has been accepted yet
@@ -107,7 +107,7 @@ class PSRL(Planner):
         return transitions.reshape(state.moves.shape), rewards.reshape(self.model_shape)
 
     def begin(self, state: Experience, time: Array, rng: Rng) -> Experience:
-        transitions, rewards = self.sample_model(state, rng)
+        transitions, rewards = self.sample_model(state, rng.reserved())
         return self.planned(
             state, lambda stage, _, ahead: read(rewards, stage) + expected(read(transitions, stage), ahead)
         )

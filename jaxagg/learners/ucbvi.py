@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from .. import checks
 from ..pytree import Array
 from ..rng import Rng
 from ..tables import expected, read
@@ -47,6 +48,7 @@ class UCBVI(Planner):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._set(**checked_bonus_options(self))
+        self._set(monotone=checks.flag("monotone", self.monotone))
         check_piece("bonus", self.bonus)
 
     def printed_constant(self, xp: Any = jnp) -> Array:

@@ -80,6 +80,10 @@ class UCRL2(AgentStateLearner):
     def bind(self, env: Environment, length: int) -> Self:
         bound = super().bind(env, length)
         states = bound.agent_state.capacity
+        if bound.task.offered is not None and not bound.sees_states:
+            raise ValueError(
+                "some states lack some actions, so UCRL2 must see the state to plan: leave out agent_state"
+            )
         check_planner_size(self, "transition counts", states, env.num_actions, states)
         return bound
 
@@ -102,34 +106,38 @@ class UCRL2(AgentStateLearner):
         def sweep(carry: tuple[Array, ...]) -> tuple[Array, ...]:
             sweeps, _, old, _ = carry
             q = rewards + optimistic_expectation(probabilities, radius, old)
-            best = q.max(-1)
+            best = self._offered_only(q).max(-1)
             new = jnp.where(real, best, best[0])  # a copy of state 0 changes no extreme
             return sweeps + 1, jnp.ptp(new - old), new - new.min(), q
 
         start = jnp.int32(0), jnp.float64(jnp.inf), jnp.zeros(len(n)), jnp.zeros_like(n)
         return lax.while_loop(unsettled, sweep, start)[-1]
 
+    def _offered_only(self, q: Array) -> Array:
+        """A table [S, A] with −inf for the actions that are not offered."""
+        return self.among_offered(q, jnp.minimum(jnp.arange(len(q)), self.agent_state.num_states - 1), 0)
+
     def _plan(self, q: Array, moves: Array, rng: Rng) -> Plan:
-        states = jnp.arange(len(q), dtype=jnp.int32)
+        states, q = jnp.arange(len(q), dtype=jnp.int32), self._offered_only(q)
         actions = jax.vmap(lambda values, state: greedy_action(values, rng, self.ties, state))(q, states)
         return Plan(q, actions, jnp.maximum(read(moves.sum(-1, dtype=jnp.int32), states, actions), 1))
 
     def init(self, rng: Rng) -> Model:
         shape = self.agent_state.capacity, self.task.num_actions
         moves = jnp.zeros((*shape, shape[0]), jnp.int32)
-        return Model(moves, jnp.zeros(shape), self._plan(jnp.ones(shape), moves, rng))
+        return Model(moves, jnp.zeros(shape), self._plan(jnp.ones(shape), moves, rng.reserved()))
 
     def q_values(self, state: Model, observation: Array, stage: Array) -> Array:
         return read(state.plan.q, observation)
 
     def act(self, state: Model, observation: Array, stage: Array, rng: Rng) -> Choice:
-        return Choice(read(state.plan.actions, observation), memo=rng)  # for the next plan's tie-breaks
+        return Choice(read(state.plan.actions, observation), rng.reserved())  # for the next plan's ties
 
     def policy(self, state: Model, observation: Array, stage: Array) -> Array:
         return jax.nn.one_hot(read(state.plan.actions, observation), self.task.num_actions)
 
     def update(self, state: Model, step: Transition) -> Model:
-        where = step.observation, step.action
+        where, rng = (step.observation, step.action), step.memo if self.is_built_in else step.rng.reserved()
         model = Model(
             added(state.moves, (*where, step.next_observation), 1),
             added(state.earned, where, step.reward),
@@ -141,7 +149,7 @@ class UCRL2(AgentStateLearner):
             # the carry also stops XLA from lifting the whole-table work out of this loop, into every step.
             moves = jnp.where(carry[0], model.moves, 0)
             q = self._optimistic_q(moves, model.earned, step.time.astype(float) + 2)
-            return jnp.bool_(False), self._plan(q, moves, step.memo)
+            return jnp.bool_(False), self._plan(q, moves, rng)
 
         # Under vmap a `cond` would plan at every step. This loop runs only if some lane is due.
         due = read(model.plan.visits_left, step.next_observation) == 0

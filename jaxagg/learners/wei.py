@@ -109,7 +109,10 @@ class WeiOptimisticQ(AgentStateLearner):
         old, least, visits = (read(table, *where) for table in state)
         n = visits.astype(float) + 1
         bonus = self.bonus_scale * (self.bonus(n) if self.bonus else self._printed_constant() * lax.rsqrt(n))
-        target = step.reward + self.discount * best_value(read(state.least, step.next_observation)) + bonus
+        ahead = self.among_offered(
+            read(state.least, step.next_observation), step.next_observation, step.next_stage
+        )
+        target = step.reward + self.discount * best_value(ahead) + bonus
         new = old + (horizon + 1) / (horizon + n) * (target - old)
         entries = new, jnp.minimum(least, new), visits + 1
         return Bounds(*(write(table, where, entry) for table, entry in zip(state, entries, strict=True)))

@@ -36,9 +36,9 @@ class Environment(Pytree):
     else:
         # Not class attributes, which a subclass's required field of the same name would take as its default.
         def __getattr__(self, name: str) -> Any:
-            if name in _DEFAULTS:
+            if name in _DEFAULTS and not hasattr(type(self), name):
                 return _DEFAULTS[name]
-            return object.__getattribute__(self, name)
+            return object.__getattribute__(self, name)  # raises again whatever a property raised
 
     def reset(self, rng: Rng) -> tuple[Any, Array]:
         """The first hidden state and observation."""

@@ -87,7 +87,9 @@ class Header:
         if list(stored.axes) != list(self.axes):
             yield "the order of its axes differs"
         for old, new in zip(stored.settings, self.settings, strict=False):
-            yield from _differences("", _comparable(old), _comparable(new))
+            yield from _differences(
+                "", _comparable(_with_told_epsilon(old)), _comparable(_with_told_epsilon(new))
+            )
 
     def to_json(self) -> dict[str, Any]:
         counted = np.array_equal(self.seeds, self.seeds[0] + np.arange(len(self.seeds)))
@@ -126,6 +128,18 @@ def tupled(value: Any) -> Any:
     return tuple(map(tupled, value)) if isinstance(value, list | tuple) else value
 
 
+def _with_told_epsilon(setting: dict[str, Any]) -> dict[str, Any]:
+    """A setting with the ε that its AQUCB was told. Before jaxagg 0.2, None stood for the measured one."""
+    learner, (low, high) = setting["learner"], setting["env"]["reward_range"]
+    if not {"aggregation", "epsilon", "delta"} <= set(learner) or not isinstance(
+        learner["aggregation"], dict
+    ):
+        return setting
+    told = learner["aggregation"].get("epsilon") if learner["epsilon"] is None else learner["epsilon"]
+    is_rounding = isinstance(told, float) and told < 1e-13 * (high - low)  # which differs between machines
+    return setting | {"learner": learner | {"epsilon": 0 if is_rounding else told}}
+
+
 def _comparable(value: Any) -> Any:
     """Without names, and without the last digits of measured numbers, which differ between machines."""
     if isinstance(value, dict):
@@ -152,5 +166,7 @@ def _differences(path: str, old: Any, new: Any) -> Iterator[str]:
             f"its learner planned for {old:,.0f} and this one plans for {new:,.0f}, which changes the bonus "
             f"(to extend that run, pass {name}={old:.0f} to the learner)"
         )
+    elif old != new and path == "learner.epsilon" and isinstance(old, int | float):
+        yield f"{path} was {old!r} and is now {new!r:.80} (to resume, pass epsilon={old!r} to the learner)"
     elif old != new:
         yield f"{path} was {old!r:.80} and is now {new!r:.80}"

@@ -13,9 +13,11 @@ from ..learners.base import NEVER, Learner
 from ..models.aggregation import TableAggregation
 from ..models.environment import Environment, reward_width
 from ..models.finite import FiniteModel
-from ..pytree import Array
+from ..pytree import Array, optional
 
-ACTION, OBSERVATION, REWARD, CELL, AGENT_STATE, PHASE = (np.int32(1 << bit) for bit in range(6))
+ACTION, OBSERVATION, REWARD, CELL, AGENT_STATE, PHASE, MISSING, POLICY = (
+    np.int32(1 << bit) for bit in range(8)
+)
 # Causes come before what they may cause in turn.
 _MESSAGES = {
     OBSERVATION: "the environment gave an observation outside 0..num_observations−1",
@@ -24,6 +26,11 @@ _MESSAGES = {
     AGENT_STATE: "the agent state left 0..num_states−1",
     PHASE: "next_phase(time) must give the first of a fixed list of steps that comes after time",
     ACTION: "the learner's values became NaN, or it chose an action outside 0..num_actions−1",
+    MISSING: "the learner took an action that its state does not offer; self.offered() says which do",
+    POLICY: (
+        'regret="exact" needs one policy for a whole episode, but it changed during one, or act() '
+        'departed from policy(). Use regret="gap", which has the same mean whenever both can be measured'
+    ),
 }
 
 
@@ -44,7 +51,7 @@ def in_range(name: str, value: Array, size: Array, fault: np.int32) -> Array:
 
 def of_reward(env: Environment, reward: Array) -> Array:
     if isinstance(env, FiniteModel):
-        return np.int32(0)
+        return np.int32(0) if env.offered is None else _unless(reward > -np.inf, MISSING)
     (low, high), rounding = env.reward_range, 1e-6 * reward_width(env)
     return _unless((reward >= low - rounding) & (reward <= high + rounding), REWARD)
 
@@ -65,11 +72,17 @@ def of_phase(learner: Learner, time: Array) -> Array:
     return _unless((end > time) & steady, PHASE)
 
 
+def of_policy(learner: Learner, opening: Any, state: Any, seen: Array, stage: Array, action: Array) -> Array:
+    """Checks that an action came from the policy that the learner had in its `opening` state."""
+    planned, followed = (jnp.asarray(learner.policy(x, seen, stage)) for x in (opening, state))
+    return _unless((abs(planned - followed) <= 1e-12).all() & (followed[action] > 0), POLICY)
+
+
 def of_view(learner: Learner, seen: Array, stage: Array) -> Array:
     """Checks the agent state or cells through which the learner sees."""
-    aggregation: Any = getattr(learner, "aggregation", None)
+    aggregation: Any = optional(learner, "aggregation")
     if aggregation is not None and not isinstance(aggregation, TableAggregation):
         return in_range("a cell", aggregation.row(stage, seen), aggregation.num_cells, CELL)
-    if (agent_state := getattr(learner, "agent_state", None)) is not None:
+    if (agent_state := optional(learner, "agent_state")) is not None:
         return in_range("an agent state", seen, agent_state.num_states, AGENT_STATE)
     return np.int32(0)

@@ -5,7 +5,7 @@ turn of a loop steps, learns and then acts, and costs one evaluation of the gene
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -15,7 +15,7 @@ from jax import lax
 
 from ..learners.base import Choice, Learner, Transition
 from ..models.environment import Environment, to_learner_units
-from ..pytree import Array, Pytree
+from ..pytree import Array, Pytree, evolve, optional
 from ..rng import ENVIRONMENT, LEARNER, Rng, words
 from ..tables import for_every_state, read
 from . import guards
@@ -93,7 +93,9 @@ def _episode(setting: Setting, lane: Lane, time: Array) -> Lane:
     def clock(stage: Array) -> Clock:
         return Clock(time, stage, jnp.minimum(stage, last), stage == last)
 
-    lane = _play(setting, lane._replace(regret=lane.regret + loss), _ZERO, last + 1, clock)
+    is_watched = setting.meter.kind == "exact" and not learner.keeps_policy
+    opening = [lane.learned] if is_watched else []
+    lane = _play(setting, lane._replace(regret=lane.regret + loss), _ZERO, last + 1, clock, opening)
     regret, reward = (jnp.where(time > 0, total, 0.0) for total in (lane.regret, lane.reward))
     return lane._replace(regret=regret, reward=reward, hidden=None, seen=None)
 
@@ -108,8 +110,18 @@ def _phase(setting: Setting, end: Array, carry: tuple[Array, Lane]) -> tuple[Arr
     return stop, _play(setting, lane, time, stop, lambda step: Clock(step, _ZERO, _ZERO, np.False_))
 
 
-def _play(setting: Setting, lane: Lane, begin: Array, end: Array, clock: Callable[[Array], Clock]) -> Lane:
-    """Takes the steps that `clock` numbers from `begin` to `end`."""
+def _play(
+    setting: Setting,
+    lane: Lane,
+    begin: Array,
+    end: Array,
+    clock: Callable[[Array], Clock],
+    opening: Sequence[Any] = (),
+) -> Lane:
+    """Takes the steps that `clock` numbers from `begin` to `end`.
+
+    If `opening` holds a state of the learner, each action must come from that state's policy.
+    """
 
     def words_at(count: Array) -> tuple[Array, Array]:
         now = clock(count)
@@ -117,14 +129,25 @@ def _play(setting: Setting, lane: Lane, begin: Array, end: Array, clock: Callabl
 
     def act(lane: Lane, now: Clock, word: Array) -> Choice:
         rng = Rng(lane.seed, now.time, now.slot, LEARNER, word)
-        choice = setting.learner.act(lane.learned, lane.seen, now.stage, rng)
-        return _firm(choice if isinstance(choice, Choice) else Choice(choice))
+        choice = _learner_in(setting, lane.hidden).act(lane.learned, lane.seen, now.stage, rng)
+        action, memo = choice if isinstance(choice, Choice) else Choice(choice)
+        return _firm(
+            Choice(
+                action,
+                jax.tree.map(lambda x: x.handed_on() if x is rng else x, memo, is_leaf=lambda x: x is rng),
+            )
+        )
 
     def turn(carry: tuple[Array, Lane, Choice, Any]) -> tuple[Array, Lane, Choice, Any]:
         count, lane, choice, ready = carry
-        following = clock(count + 1)
+        now, following = clock(count), clock(count + 1)
+        if opening:
+            fault = guards.of_policy(
+                setting.learner, opening[0], lane.learned, lane.seen, now.stage, choice.action
+            )
+            lane = lane._replace(faults=lane.faults | fault)
         rng = Rng(lane.seed, following.time, following.slot, ENVIRONMENT, ready[ENVIRONMENT])
-        stepped = _step(setting, lane, choice, clock(count), following.stage, rng)
+        stepped = _step(setting, lane, choice, now, following.stage, rng)
         # A learner whose update cannot change its next action need not wait for that update.
         acting = stepped._replace(learned=lane.learned) if setting.learner.stagewise else stepped
         # Threefry is one long chain of operations. Made a turn early, it keeps nothing waiting.
@@ -142,7 +165,7 @@ def _begin(setting: Setting, lane: Lane, time: Array) -> Lane:
 def _reset(setting: Setting, lane: Lane, time: Array) -> Lane:
     hidden, seen = _firm(setting.env.reset(Rng(lane.seed, time, _ZERO, ENVIRONMENT)))
     faults = lane.faults | guards.of_observation(setting.env, seen, first=True)
-    if (agent_state := getattr(setting.learner, "agent_state", None)) is not None:
+    if (agent_state := optional(setting.learner, "agent_state")) is not None:
         seen = _firm(agent_state.start(seen))
     return lane._replace(hidden=hidden, seen=seen, faults=faults)
 
@@ -155,12 +178,18 @@ def _step(setting: Setting, lane: Lane, choice: Choice, now: Clock, next_stage: 
     reward = jnp.asarray(reward, jnp.float64)
     faults |= guards.of_view(learner, lane.seen, stage) | guards.of_reward(env, reward)
     faults |= jnp.where(now.last, _ZERO, guards.of_observation(env, seen))
-    if (agent_state := getattr(learner, "agent_state", None)) is not None:
+    if (agent_state := optional(learner, "agent_state")) is not None:
         seen = agent_state.advance(lane.seen, action, seen)
     seen = _like("the observation from step()", seen, lane.seen)
     scaled = to_learner_units(env, reward)
-    step = Transition(now.time, stage, lane.seen, action, scaled, next_stage, seen, now.last, choice.memo)
-    learned = _like("the learner's update()", learner.update(lane.learned, step), lane.learned)
+    # Slot −1 is that of `begin`, and those below it are the updates'.
+    own = Rng(lane.seed, now.time, -2 - now.slot, LEARNER)
+    step = Transition(
+        now.time, stage, lane.seen, action, scaled, next_stage, seen, now.last, choice.memo, own
+    )
+    learned = _like(
+        "the learner's update()", _learner_in(setting, hidden).update(lane.learned, step), lane.learned
+    )
     regret = lane.regret + setting.meter.at_step(env, lane.hidden, action, stage, reward)
     fell = lane.fell
     if setting.floors is not None:
@@ -168,6 +197,16 @@ def _step(setting: Setting, lane: Lane, choice: Choice, now: Clock, next_stage: 
         fell |= value < read(setting.floors, stage, lane.seen, action)
     hidden = _like("the state from step()", hidden, lane.hidden)
     return Lane(lane.seed, learned, regret, lane.reward + reward, faults, fell, hidden, seen)
+
+
+def _learner_in(setting: Setting, hidden: Any) -> Learner:
+    """The learner, told which actions a state offers if it cannot look that up from what it sees."""
+    learner = setting.learner
+    if learner.task.offered is None or learner.sees_states:
+        return learner
+    return evolve(
+        learner, task=evolve(learner.task, offered=read(learner.task.offered, 0, hidden)[None, None])
+    )
 
 
 def _firm(tree: Any) -> Any:

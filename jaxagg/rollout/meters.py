@@ -90,6 +90,8 @@ def policy_losses(mdp: MDP, gaps: Array, policy: Policy) -> Array:
     """V* − V^π at the first stage, [S]. As a sum of gaps it is never negative, and is 0 if π is optimal."""
     assert mdp.horizon is not None
     states, last = jnp.arange(mdp.num_states, dtype=jnp.int32), mdp.horizon - 1
+    if mdp.offered is not None:  # a policy gives these no weight, but 0 × inf is NaN
+        gaps = jnp.where(mdp.offered, gaps, 0)
 
     def step_back(done: Array, losses: Array) -> Array:
         stage = last - done

@@ -12,7 +12,7 @@ from ..aggregation import tabulate
 from ..models.aggregation import Aggregation
 from ..models.environment import to_learner_units
 from ..models.mdp import MDP
-from ..pytree import Array
+from ..pytree import Array, optional
 from ..tables import for_every_state
 from .loop import Lane, Setting
 from .meters import check_policy, optimality_gaps, policy_losses
@@ -35,7 +35,7 @@ def equipped(setting: Setting, names: tuple[str, ...]) -> Setting:
     if "policy_loss" in names:
         setting = setting.replace(gaps=optimality_gaps(env))
     if "optimism_failed" in names:
-        setting = setting.replace(floors=_floors(env, getattr(setting.learner, "aggregation", None)))
+        setting = setting.replace(floors=_floors(env, optional(setting.learner, "aggregation")))
     return setting
 
 
@@ -74,13 +74,36 @@ def _output(name: str, setting: Setting, lane: Lane) -> Array:
         raise ValueError(
             f'"{name}" from tables() must be [stage, cell], or [state, action] without a horizon'
         )
-    return tables[name]
+    return _without_missing(setting, tables[name]) if name == "q" else tables[name]
+
+
+def _without_missing(setting: Setting, q: Array) -> Array:
+    """A learner's Q with −inf in each entry that no offered action belongs to."""
+    offered, learner, horizon = setting.learner.task.offered, setting.learner, setting.env.horizon
+    if offered is None or not learner.sees_states:
+        return q
+    _, states, actions = offered.shape
+    if (aggregation := optional(learner, "aggregation")) is not None:
+        cells = for_every_state(lambda state, stage: aggregation.row(stage, state), len(q), states)
+        is_used = jnp.zeros(q.shape, bool).at[jnp.arange(len(q))[:, None, None], cells].max(offered)
+    elif horizon and q.shape == (horizon, states * actions):
+        is_used = offered.reshape(len(offered), -1)
+    elif not horizon and q.shape == (states, actions):
+        is_used = offered[0]
+    else:
+        return q
+    return jnp.where(is_used | jnp.isnan(q), q, -jnp.inf)
 
 
 def _policy_table(setting: Setting, lane: Lane) -> Array:
     env, learner = setting.env, setting.learner
     check_policy(None, learner, 'record="policy"')
-    agent_state = getattr(learner, "agent_state", None)
+    if learner.task.offered is not None and not learner.sees_states:
+        raise ValueError(
+            'record="policy" needs a policy over agent states, but here it also depends on which actions the '
+            'hidden state offers. Use record="q"'
+        )
+    agent_state = optional(learner, "agent_state")
     states = env.num_observations if agent_state is None else agent_state.capacity
     if states is None:
         raise ValueError('record="policy" needs integer observations, but env.num_observations is None')

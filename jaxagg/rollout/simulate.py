@@ -16,7 +16,7 @@ from ..models.finite import FiniteModel, check_reward_range
 from ..models.mdp import MDP
 from ..models.pomdp import POMDP
 from ..precision import require_float64
-from ..pytree import Array
+from ..pytree import Array, optional
 from . import loop
 from .meters import check_policy, meter_for
 from .tracing import process_of
@@ -64,7 +64,7 @@ def simulate(
     small = tuple(not checks.is_traced(leaf) and Bytes.can_hold(np.asarray(leaf)) for leaf in leaves)
     records = WholeRun(process, tuple(times.tolist()), engine, small)(params, seed)
 
-    if (aggregation := getattr(setting.learner, "aggregation", None)) is not None:
+    if (aggregation := optional(setting.learner, "aggregation")) is not None:
         is_valid &= aggregation.num_cells <= aggregation.capacity  # which a traced ε may break
     records = jnp.where(is_valid & (records[:, 2:] == 0), records, jnp.nan)
     return Curves(records[:, 0] if setting.meter.kind else None, records[:, 1], times)

@@ -1,13 +1,16 @@
 """Traces the one-lane loop of a setting, and remembers the result so that it is compiled only once."""
 
 import functools
+import pickle
+import random
 from collections import OrderedDict
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import jax
 import numpy as np
 
+from .. import draws
 from ..engines.process import Process
 from ..precision import float64
 from ..pytree import Array, Pytree, fields, leaf_dtype
@@ -21,28 +24,56 @@ _PROCESSES: OrderedDict[Hashable, Process] = OrderedDict()
 def process_of(setting: Setting, record: tuple[str, ...] = ()) -> tuple[Process, list[Array]]:
     """The process of settings like this one, and any tracers that it takes after a setting's leaves.
 
-    Users' code is traced at every call, since a global that it reads may have changed.
+    Users' code is traced at every call, since a global that it reads may have changed. When it is new, it is
+    also checked for what would silently give wrong numbers: Python state, and draws that repeat each other.
     """
     leaves, tree = jax.tree.flatten(setting)
     specs = tuple(jax.ShapeDtypeStruct(np.shape(leaf), leaf_dtype(leaf)) for leaf in leaves)
     key: Hashable = tree, specs, record
     captured: list[Array] = []
     if (is_users := not is_built_in(setting)) or key not in _PROCESSES:
-        finish, name = functools.partial(outputs.finish, record), type(setting.learner).__name__
-        with float64():
-            traced = Process(
-                jax.tree.unflatten(tree, specs), loop.start, loop.advance, loop.observe, finish, name
-            )
-            traced, captured = traced.without_tracers()
+
+        def trace() -> tuple[Process, list[Array]]:
+            functions = loop.start, loop.advance, loop.observe, functools.partial(outputs.finish, record)
+            with float64():
+                process = Process(jax.tree.unflatten(tree, specs), *functions, type(setting.learner).__name__)
+                return process.without_tracers()
+
+        generators = _generators() if is_users else None
+        traced, captured = trace()
         if is_users:
             key = (digest := traced.digest()), record
-            if traced.has_callbacks or key not in _PROCESSES or _PROCESSES[key].digest() != digest:
+            is_new = key not in _PROCESSES or _PROCESSES[key].digest() != digest
+            if is_new or _generators() != generators:
+                _check_pure(digest, lambda: trace()[0])
+                for jaxpr in (traced.start, traced.advance):
+                    draws.check_independent(jaxpr)
+            if is_new or traced.has_callbacks:
                 _PROCESSES[key] = traced
         _PROCESSES.setdefault(key, traced)
     _PROCESSES.move_to_end(key)
     if len(_PROCESSES) > _REMEMBERED:
         _PROCESSES.popitem(last=False)
     return _PROCESSES[key], captured
+
+
+def _generators() -> bytes:
+    return pickle.dumps((random.getstate(), np.random.get_state()))
+
+
+def _check_pure(digest: str, trace: Callable[[], Process]) -> None:
+    """Compiled code runs Python only once, so whatever Python draws or counts would be frozen."""
+    before, again = _generators(), trace().digest()
+    if _generators() != before:
+        raise ValueError(
+            "your environment or learner is not pure: it draws from `random` or `np.random`, and a compiled "
+            "run would use that one number for ever. Use `rng`"
+        )
+    if again != digest:
+        raise ValueError(
+            "your environment or learner is not pure: it did something else when called again, and a "
+            "compiled run calls it once. Keep all that changes in the state, and draw from `rng`"
+        )
 
 
 def is_built_in(node: Any) -> bool:

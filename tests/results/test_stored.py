@@ -11,12 +11,13 @@ import jaxagg as ja
 VERSIONS = sorted((Path(__file__).parent / "stored").iterdir())
 
 
-def episodic(**options):
+def episodic(told=True, **options):
     env = ja.envs.river_swim(3, horizon=3)
 
     def setup(cells):
         aggregation = cells and ja.aggregation.by_value(env, cells=cells)
-        return env, ja.learners.AQUCB(aggregation, bonus_scale=0.01, planned_episodes=60)
+        epsilon = aggregation.epsilon if cells and told else None  # all of it, as was the default at first
+        return env, ja.learners.AQUCB(aggregation, bonus_scale=0.01, planned_episodes=60, epsilon=epsilon)
 
     return ja.sweep(setup, {"cells": [None, 3]}, seeds=3, save_at=[10, 30], record="q", **options)
 
@@ -36,3 +37,9 @@ def test_stored_files(stored, tmp_path):
     xr.testing.assert_allclose(result[numbers], episodic(episodes=30)[numbers])
     xr.testing.assert_allclose(episodic(episodes=60, checkpoint=copy / "episodic"), episodic(episodes=60))
     xr.testing.assert_allclose(stream(seeds=6, checkpoint=copy / "stream"), stream(seeds=6))
+
+
+def test_a_checkpoint_does_not_resume_under_another_default_epsilon(tmp_path):
+    copy = shutil.copytree(VERSIONS[0] / "episodic", tmp_path / "copy")
+    with pytest.raises(ja.CheckpointError, match=r"is now 0.0034025 .*pass epsilon=0.34025 to"):
+        episodic(told=False, episodes=60, checkpoint=copy)

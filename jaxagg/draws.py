@@ -1,0 +1,139 @@
+"""Finds random draws that would repeat each other, by reading a traced program.
+
+`Rng` keeps apart the draws that it sees being made. It cannot see that a loop or a `vmap` will run one draw
+many times, or what a copy of it draws inside `jit`. So each draw leaves a mark in the jaxpr, which does
+nothing when it is run.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax.extend.core import Literal, Primitive
+from jax.interpreters import batching, mlir
+
+from .pytree import Array
+from .source import users_line
+
+Streams = tuple[int, ...] | None  # None if they are not known while tracing
+
+_mark = Primitive("draw")
+_mark.multiple_results = True
+_mark.def_impl(lambda *operands, **params: [])
+_mark.def_abstract_eval(lambda *operands, **params: [])
+mlir.register_lowering(_mark, lambda context, *operands, **params: [])
+
+
+def _mapped(axis: Any, operands: Sequence[Array], axes: Sequence[int | None], **params: Any) -> Any:
+    repeats = params["repeats"] or (axis.size > 1 and all(mapped is None for mapped in axes))
+    return _mark.bind(*operands, **params | {"repeats": repeats}), []
+
+
+batching.fancy_primitive_batchers[_mark] = _mapped
+
+
+def mark(moment: Sequence[Array], stream: Array, party: int, streams: Streams) -> None:
+    """Notes a draw from `stream` at a moment, which is a seed, a time and a slot."""
+    _mark.bind(*moment, stream, party=party, streams=streams, repeats=False)
+
+
+def may_overlap(a: Streams, b: Streams) -> bool:
+    """Negative numbers stand for offshoots, which no unknown stream can be."""
+    if a is None or b is None:
+        return min(a or b or [0]) >= 0
+    return not set(a).isdisjoint(b)
+
+
+class _Origin(NamedTuple):
+    """Where a variable of a jaxpr comes from, and the loops at whose every turn it may change."""
+
+    source: Any
+    loops: frozenset[object] = frozenset()
+
+
+class _Draw(NamedTuple):
+    moment: tuple[Any, ...]
+    streams: Streams
+    branches: dict[object, int]  # the branch that it is in, of each `cond` around it
+    line: str
+
+
+def check_independent(closed: Any) -> None:
+    """Raises if two draws of a program, or two runs of one draw, could give the same number."""
+    by_moment: dict[Any, list[_Draw]] = defaultdict(list)
+    for draw in _draws(closed, [_Origin(object()) for _ in closed.in_avals], frozenset(), {}):
+        for other in by_moment[draw.moment]:
+            exclusive = any(other.branches.get(cond, k) != k for cond, k in draw.branches.items())
+            if may_overlap(draw.streams, other.streams) and not exclusive:
+                raise ValueError(
+                    f"the draws at {other.line} and {draw.line} would give the same number, because one "
+                    "runs inside jit or another transformation. Give each its own integer stream, as in "
+                    "rng.uniform(1), or draw outside and pass the number in"
+                )
+        by_moment[draw.moment].append(draw)
+
+
+def _draws(
+    closed: Any, inputs: Sequence[_Origin], loops: frozenset[object], branches: dict[object, int]
+) -> Iterator[_Draw]:
+    """The draws of a jaxpr that runs inside some loops and branches. Raises for one that a loop repeats."""
+    jaxpr = getattr(closed, "jaxpr", closed)
+    known = dict(zip(jaxpr.invars, inputs, strict=True))
+
+    def origin(atom: Any) -> _Origin:
+        if isinstance(atom, Literal):
+            return _Origin(np.asarray(atom.val).tobytes())
+        return known.setdefault(atom, _Origin(object()))
+
+    for eqn in jaxpr.eqns:
+        given = list(map(origin, eqn.invars))
+        changes_with = frozenset().union(*(x.loops for x in given))
+        known.update({var: _Origin(object(), changes_with) for var in eqn.outvars})
+        if eqn.primitive is _mark:
+            line = users_line([eqn.source_info]) or "an unknown line"
+            if eqn.params["repeats"] or not loops <= changes_with:
+                raise ValueError(
+                    f"the draw at {line} would give the same number at every turn of the loop or vmap around "
+                    "it. Pass the counter as its stream, as in rng.uniform(i), or draw an array outside"
+                )
+            yield _Draw(
+                (eqn.params["party"], *(x.source for x in given[:3])), eqn.params["streams"], branches, line
+            )
+        elif eqn.primitive.name == "cond":
+            cond = object()
+            for number, branch in enumerate(eqn.params["branches"]):
+                yield from _draws(branch, given[1:], loops, branches | {cond: number})
+        elif eqn.primitive.name in ("while", "scan"):
+            loop = object()
+            for inner, operands in _loop_parts(eqn, given, loop):
+                yield from _draws(inner, operands, loops | {loop}, branches)
+        else:
+            for inner in jax.tree.leaves(eqn.params):
+                if hasattr(inner, "eqns") and len(getattr(inner, "jaxpr", inner).invars) == len(given):
+                    yield from _draws(inner, given, loops, branches)
+
+
+def _loop_parts(eqn: Any, given: list[_Origin], loop: object) -> list[tuple[Any, list[_Origin]]]:
+    """The jaxprs of a loop, each with its inputs."""
+    params, outer = eqn.params, frozenset().union(*(x.loops for x in given))
+    if eqn.primitive.name == "while":
+        body, split, fixed = params["body_jaxpr"].jaxpr, params["cond_nconsts"], params["body_nconsts"]
+        carried = len(body.outvars)
+    else:  # JAX's versions record a scan's split into constants, carries and sequences differently
+        body, split = params["jaxpr"].jaxpr, 0
+        carried = sum(a.aval.ndim == b.aval.ndim for a, b in zip(eqn.outvars, body.outvars, strict=True))
+        fixed = (
+            sum(a.aval.ndim == b.aval.ndim for a, b in zip(eqn.invars, body.invars, strict=True)) - carried
+        )
+    unchanged = [
+        *body.invars[:fixed],
+        *(a for a, b in zip(body.invars[fixed:], body.outvars[:carried], strict=False) if a is b),
+    ]
+    inputs = [
+        x if var in unchanged else _Origin(object(), outer | {loop})
+        for var, x in zip(body.invars, given[split:], strict=True)
+    ]
+    tests = [(params["cond_jaxpr"], given[:split] + inputs[fixed:])] if "cond_jaxpr" in params else []
+    return [*tests, (body, inputs)]

@@ -1,0 +1,16 @@
+"""Finds the line of the user's own code that made a traced operation, for messages."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from jax.extend import source_info_util
+
+_PACKAGE = f"{Path(__file__).parent}{os.sep}"
+
+
+def users_line(source: Iterable[Any]) -> str | None:
+    """The innermost line outside jaxagg, in JAX's records of an operation and of the calls around it."""
+    lines = (line for info in source for line in source_info_util.summarize(info, 99).splitlines()[::-1])
+    return next((line for line in lines if not line.startswith(_PACKAGE)), None)
