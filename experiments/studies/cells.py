@@ -10,7 +10,8 @@ GARNET = ja.envs.random_mdp(100, 4, horizon=5)
 
 def aggregated(bits, influence):
     env = ja.envs.with_nuisance(RIVER, bits, influence)
-    return env, ja.learners.AQUCB(env.aggregation(), bonus_scale=0.01)
+    cells = env.aggregation()
+    return env, ja.learners.AQUCB(cells, bonus_scale=0.01, epsilon=cells.epsilon)
 
 
 def tabular(bits):
@@ -20,7 +21,7 @@ def tabular(bits):
 
 def coarsened(cells):
     aggregation = ja.aggregation.by_value(GARNET, cells=cells)
-    return GARNET, ja.learners.AQUCB(aggregation, bonus_scale=0.01)
+    return GARNET, ja.learners.AQUCB(aggregation, bonus_scale=0.01, epsilon=aggregation.epsilon)
 
 
 def final_regret(result):

@@ -17,6 +17,8 @@ from ..theory.cache import per_model
 from .greedy import TIES, greedy_action, greedy_probabilities
 
 NEVER = np.int32(2**31 - 1)
+# As shares of the spread of the rewards: a late bonus that stops all learning, and a spread that slows it.
+_SWAMPING, _NARROW = 0.7, 0.02
 _PLANS = ("planned_episodes", "planned_steps")
 
 
@@ -92,6 +94,7 @@ class Learner(Pytree):
     episodic: ClassVar[bool | None] = None
     warm_up: ClassVar[bool] = False  # whether an episode 0, which adds no regret, comes first
     replans: ClassVar[bool] = False  # whether `begin` may change every value, and `update` none
+    suited_bonus: ClassVar[float] = 0.03  # a late bonus that works well, as a share of the rewards' spread
 
     task: Task = dataclasses.field(default=None, kw_only=True, repr=False)  # type: ignore[assignment]
 
@@ -206,9 +209,40 @@ class Learner(Pytree):
         """The discounts at which a run of this length measures its agent state's distortion."""
         return []
 
+    def late_bonus(self, length: int) -> float | None:
+        """The bonus at `bonus_scale=1` once an entry has had its share of the visits, if that is known."""
+        return None
+
+    def suited_scale(self, length: int) -> float | None:
+        """A `bonus_scale` at which a run of this length learns well, to one digit, if that is known."""
+        late, spread = self.late_bonus(length), self.task.reward_spread
+        return float(f"{self.suited_bonus * spread / late:.0e}") if late and spread else None
+
     def advice(self, length: int) -> str | None:
         """A line to show before a run whose result would look broken."""
-        return None
+        late, scale, spread = self.late_bonus(length), optional(self, "bonus_scale"), self.task.reward_spread
+        if not (late and spread) or scale * late < _SWAMPING * spread:
+            return None
+        unit = "steps" if self.task.horizon is None else "episodes"
+        return (
+            f"at bonus_scale={scale:g} the bonus of {type(self).__name__} outweighs the differences between "
+            f"rewards for all {length:,} {unit}, so it learns next to nothing and regret looks linear; "
+            + f"{_narrow_rewards(spread)}, or else " * (spread < _NARROW)
+            + f"try bonus_scale={self.suited_scale(length):g}"
+        )
+
+    def remedy(self, length: int) -> str:
+        """What to try after a run in which it has learned nothing, though `advice` had none."""
+        spread = self.task.reward_spread
+        return (
+            _narrow_rewards(spread)
+            if spread < _NARROW
+            else "it may need a longer run, or more cells or agent states"
+        )
+
+
+def _narrow_rewards(spread: float) -> str:
+    return f"the rewards span {spread:.1g} of the model's reward_range, so give it one that fits them"
 
 
 @per_model
@@ -231,15 +265,3 @@ def checked_bonus_options(learner: Any) -> dict[str, Array]:
         if optional(learner, name) is not None:
             options[name] = checks.number(name, getattr(learner, name), 1)
     return options
-
-
-def oversized_bonus(learner: Learner, length: int, scale: float, late_bonus: float) -> str | None:
-    """Advice for a printed bonus that is still `late_bonus` once an entry has had its share of the visits."""
-    if scale < 1 or late_bonus < 1:
-        return None
-    unit = "steps" if learner.task.horizon is None else "episodes"
-    return (
-        f"at bonus_scale={scale:g} the bonus of {type(learner).__name__} outweighs every reward for all "
-        f"{length:,} {unit}, so Q stays at or above its cap and regret looks linear; "
-        f"try bonus_scale={float(f'{0.03 / late_bonus:.0e}'):g}"
-    )

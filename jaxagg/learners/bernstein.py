@@ -10,7 +10,6 @@ from .. import checks
 from ..pytree import Array
 from ..rng import Rng
 from ..tables import read, write
-from .base import oversized_bonus
 from .cells import Cells
 from .optimistic import UCBHoeffding
 
@@ -56,9 +55,9 @@ class UCBBernstein(UCBHoeffding):
         bernstein = xp.sqrt(horizon * (variance + horizon) * iota / n) + second_order
         return xp.minimum(self.c1 * bernstein, self.c2 * xp.sqrt(horizon**3 * iota / n))
 
-    def advice(self, length: int) -> str | None:
+    def late_bonus(self, length: int) -> float | None:
         fair_share = max(length / self.aggregation.num_cells, 1)
-        return oversized_bonus(self, length, self.bonus_scale, self.beta(fair_share, 0.0, np) / 2)
+        return self.beta(fair_share, 0.0, np) / 2
 
     def init(self, rng: Rng) -> Cells:
         state = super().init(rng)

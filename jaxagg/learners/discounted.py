@@ -20,7 +20,7 @@ from ..on_host import on_cpu
 from ..pytree import Array, Pytree, evolve
 from ..rng import Rng
 from ..tables import pick, read, write
-from .base import NEVER, Choice, Learner, Transition, checked_bonus_options, oversized_bonus
+from .base import NEVER, Choice, Learner, Transition, checked_bonus_options
 from .cells import Piece, check_piece
 from .greedy import TIES, best_value, greedy_action, greedy_probabilities
 
@@ -145,10 +145,9 @@ class DiscountedLearner(AgentStateLearner):
         times = np.array([0, *(start for start in _doubling(20) if start < last), last])
         return sorted({float(1 - 1 / tau) for tau in self._rules(times)[0] if tau > 1})
 
-    def advice(self, length: int) -> str | None:
+    def late_bonus(self, length: int) -> float | None:
         fair_share = max(length / (self.agent_state.num_states * self.task.num_actions), 1)
-        late_bonus = self._rules(np.array([length - 1]))[1][0] / np.sqrt(fair_share)
-        return None if self.bonus else oversized_bonus(self, length, self.bonus_scale, late_bonus)
+        return None if self.bonus else self._rules(np.array([length - 1]))[1][0] / np.sqrt(fair_share)
 
 
 def _doubling(first: int) -> np.ndarray:

@@ -11,7 +11,7 @@ from .. import checks
 from ..models.environment import Environment, to_learner_units
 from ..pytree import Array, evolve
 from ..rng import Rng
-from .base import checked_bonus_options, oversized_bonus
+from .base import checked_bonus_options
 from .cells import CellLearner, Cells, Piece, check_piece
 from .greedy import random_action
 
@@ -45,10 +45,9 @@ class OptimisticCellLearner(CellLearner):
             return self.bonus_scale * self.bonus(n)
         return self.bonus_scale * self.printed_constant() * lax.rsqrt(n)
 
-    def advice(self, length: int) -> str | None:
+    def late_bonus(self, length: int) -> float | None:
         fair_share = max(length / self.aggregation.num_cells, 1)
-        late_bonus = self.printed_constant(np) / np.sqrt(fair_share)
-        return None if self.bonus else oversized_bonus(self, length, self.bonus_scale, late_bonus)
+        return None if self.bonus else self.printed_constant(np) / np.sqrt(fair_share)
 
 
 class AQUCB(OptimisticCellLearner):

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import jax.numpy as jnp
 import numpy as np
@@ -30,6 +30,8 @@ class RLSVI(Planner):
         ties: "random", or "first" to take the lowest-numbered of the best actions.
     """
 
+    suited_bonus: ClassVar[float] = 0.2
+
     bonus_scale: Array = 1.0
     stationary: bool | None = dataclasses.field(default=False, kw_only=True)
 
@@ -54,12 +56,12 @@ class RLSVI(Planner):
 
         return self.planned(state, backup)
 
-    def advice(self, length: int) -> str | None:
-        late_noise = np.sqrt(self.beta(length, np) / (self.fair_share(length) + 1))
-        if self.bonus_scale < 1 or late_noise < 1:
-            return None
-        better = float(f"{0.03 / late_noise:.0e}")
-        return (
-            f"at bonus_scale={self.bonus_scale:g} the noise of RLSVI outweighs every reward for all "
-            f"{length:,} episodes, so regret looks linear; try bonus_scale={better:g}"
-        )
+    def late_bonus(self, length: int) -> float:
+        return np.sqrt(self.beta(length, np) / (self.fair_share(length) + 1))
+
+    def remedy(self, length: int) -> str:
+        """Its values start low, so only the noise makes it explore."""
+        suited = self.suited_scale(length)
+        if suited and self.bonus_scale < suited / 3:
+            return f"its noise is too small to make it explore; try bonus_scale={suited:g}"
+        return super().remedy(length)

@@ -11,7 +11,7 @@ from .. import checks
 from ..pytree import Array
 from ..rng import Rng
 from ..tables import expected, read
-from .base import checked_bonus_options, oversized_bonus
+from .base import checked_bonus_options
 from .cells import Piece, check_piece
 from .planning import Experience, Planner
 
@@ -69,6 +69,5 @@ class UCBVI(Planner):
 
         return self.planned(state, backup)
 
-    def advice(self, length: int) -> str | None:
-        late_bonus = self.printed_constant(np) / np.sqrt(self.fair_share(length))
-        return None if self.bonus else oversized_bonus(self, length, self.bonus_scale, late_bonus)
+    def late_bonus(self, length: int) -> float | None:
+        return None if self.bonus else self.printed_constant(np) / np.sqrt(self.fair_share(length))

@@ -13,7 +13,7 @@ from ..models.environment import Environment, to_model_units
 from ..pytree import Array
 from ..rng import Rng
 from ..tables import read
-from .base import Choice, Transition, checked_bonus_options, oversized_bonus
+from .base import Choice, Transition, checked_bonus_options
 from .discounted import AgentStateLearner
 from .greedy import TIES, greedy_action
 from .planning import added, check_planner_size
@@ -159,7 +159,6 @@ class UCRL2(AgentStateLearner):
         q = self.masked(to_model_units(self.task, state.plan.q, steps=0))
         return {"q": q - jnp.nanmax(q), "counts": state.moves.sum(-1, dtype=jnp.int32)}
 
-    def advice(self, length: int) -> str | None:
+    def late_bonus(self, length: int) -> float | None:
         fair_share = max(length / (self.agent_state.num_states * self.task.num_actions), 1)
-        late_bonus = self.radii(float(length), np)[1] / np.sqrt(fair_share)
-        return oversized_bonus(self, length, self.bonus_scale, late_bonus)
+        return self.radii(float(length), np)[1] / np.sqrt(fair_share)

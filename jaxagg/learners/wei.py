@@ -15,7 +15,7 @@ from ..pytree import Array, evolve
 from ..rng import Rng
 from ..tables import read, write
 from ..theory.average import reachable_values
-from .base import Transition, checked_bonus_options, oversized_bonus
+from .base import Transition, checked_bonus_options
 from .cells import Piece, check_piece
 from .discounted import AgentStateLearner
 from .greedy import TIES, best_value
@@ -124,9 +124,8 @@ class WeiOptimisticQ(AgentStateLearner):
     def discounts(self, length: int) -> list[float]:
         return [float(self.discount)]
 
-    def advice(self, length: int) -> str | None:
-        late_bonus = self._printed_constant(np) / np.sqrt(max(self._fair_share(length), 1))
-        return None if self.bonus else oversized_bonus(self, length, self.bonus_scale, late_bonus)
+    def late_bonus(self, length: int) -> float | None:
+        return None if self.bonus else self._printed_constant(np) / np.sqrt(max(self._fair_share(length), 1))
 
 
 def _printed_discount(xp: Any, span: Array, share: Array, confidence: Array) -> Array:

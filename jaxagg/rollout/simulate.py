@@ -131,15 +131,21 @@ def prepare(
     if (unit == "step") != (env.horizon is None):
         problem = "is continuing: pass steps=" if env.horizon is None else "has a horizon: pass episodes="
         raise ValueError(f"env {problem}, not {unit}s=")
-    if isinstance(env, FiniteModel) and type(env).step not in (MDP.step, POMDP.step):
-        raise TypeError(
-            f"{type(env).__name__} replaces step(), but regret would still come from its tables. "
-            "Change the tables, or subclass ja.Environment"
-        )
+    if isinstance(env, FiniteModel):
+        _check_follows_tables(env)
     meter = meter_for(env, regret, comparator)
     if meter.kind == "exact":
         check_policy(env, learner, 'regret="exact"')
     return loop.Setting(env, learner, meter)
+
+
+def _check_follows_tables(env: FiniteModel) -> None:
+    for method in ("step", "reset", "draw_outcome", "draw_start"):
+        if getattr(type(env), method) not in (getattr(MDP, method), getattr(POMDP, method)):
+            raise TypeError(
+                f"{type(env).__name__} replaces {method}(), but regret would still come from its tables. "
+                "Change the tables, or subclass ja.Environment"
+            )
 
 
 def check_pair(env: Any, learner: Any) -> None:

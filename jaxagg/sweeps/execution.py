@@ -42,7 +42,8 @@ def execute(
         bar = stack.enter_context(progress_bar(total, total - left, progress))
         for piece in (workers.run if workers else run_here)(jobs, saver, bar.update):
             collector.add(piece)
-    return collector.dataset()
+    experiment.review(result := collector.dataset())
+    return result
 
 
 def _keeps_states(experiment: Experiment, checkpoint: Checkpoint | None) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
+import xarray as xr
 
 from .. import checks
 from ..engines.base import ENGINES
@@ -17,6 +18,7 @@ from . import memory
 from .describe import describe, facts, own_code
 from .grid import Grid, checked_seeds, listed, shard_of
 from .groups import grouped
+from .verdict import nothing_learned
 
 log = logging.getLogger("jaxagg")
 
@@ -79,6 +81,12 @@ class Experiment:
             log.warning("jaxagg: %s", self.advice)
         if self.header.regret is None:
             log.warning("jaxagg: the result holds reward and no regret, because %s", self.header.basis)
+
+    def review(self, result: xr.Dataset) -> None:
+        """Says so if a learner has learned nothing, unless that was foretold."""
+        settings = {number: setting for group in self.groups for number, setting in group.settings.items()}
+        if not self.advice and (line := nothing_learned(result, self.header, settings)):
+            log.warning("jaxagg: %s", line)
 
 
 def _advice(settings: list[Setting], grid: Grid, length: int) -> str | None:

@@ -85,7 +85,7 @@ def assert_transcribes(learner, printed, engine):
 @pytest.mark.parametrize(("ties", "epsilon"), [("random", None), ("first", 0.3)])
 def test_aq_ucb_equals_the_printed_algorithm(engine, ties, epsilon):
     learner = ja.learners.AQUCB(CELLS, 0.004, epsilon=epsilon, ties=ties)
-    told = CELLS.epsilon if epsilon is None else epsilon
+    told = 0.004 * CELLS.epsilon if epsilon is None else epsilon
     assert_transcribes(learner, lambda seed: printed_aq_ucb(seed, 0.004, told, ties), engine)
 
 
