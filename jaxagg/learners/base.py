@@ -19,6 +19,7 @@ from .greedy import TIES, greedy_action, greedy_probabilities
 NEVER = np.int32(2**31 - 1)
 # As shares of the spread of the rewards: a late bonus that stops all learning, and a spread that slows it.
 _SWAMPING, _NARROW = 0.7, 0.02
+_SHORTEST = 100  # episodes or steps, below which no bonus would help
 _PLANS = ("planned_episodes", "planned_steps")
 
 
@@ -221,7 +222,7 @@ class Learner(Pytree):
     def advice(self, length: int) -> str | None:
         """A line to show before a run whose result would look broken."""
         late, scale, spread = self.late_bonus(length), optional(self, "bonus_scale"), self.task.reward_spread
-        if not (late and spread) or scale * late < _SWAMPING * spread:
+        if length < _SHORTEST or not (late and spread) or scale * late < _SWAMPING * spread:
             return None
         unit = "steps" if self.task.horizon is None else "episodes"
         return (
