@@ -131,12 +131,8 @@ def _play(
         rng = Rng(lane.seed, now.time, now.slot, LEARNER, word)
         choice = _learner_in(setting, lane.hidden).act(lane.learned, lane.seen, now.stage, rng)
         action, memo = choice if isinstance(choice, Choice) else Choice(choice)
-        return _firm(
-            Choice(
-                action,
-                jax.tree.map(lambda x: x.handed_on() if x is rng else x, memo, is_leaf=lambda x: x is rng),
-            )
-        )
+        memo = jax.tree.map(lambda x: x.handed_on() if x is rng else x, memo, is_leaf=lambda x: x is rng)
+        return _firm(Choice(action, memo))
 
     def turn(carry: tuple[Array, Lane, Choice, Any]) -> tuple[Array, Lane, Choice, Any]:
         count, lane, choice, ready = carry
