@@ -156,3 +156,26 @@ def test_a_gymnasium_id_imports_no_module(model, tmp_path, monkeypatch, env):
     with pytest.raises(ValueError, match="would import a module"):
         model(f"{{ name = 'from_gymnasium', env = {env} }}")
     assert "my_envs" not in sys.modules
+
+
+def test_true_and_false_may_have_capitals_on_the_command_line(read):
+    spec = read(
+        SWEEP, "run.checkpoint=False", "run.record=[TRUE, False, 'False', \"a True\"]", "run.keep=Falsely"
+    )
+    assert spec.checkpoint is None
+    assert (spec.options["record"], spec.options["keep"]) == ([True, False, "False", "a True"], "Falsely")
+    with pytest.raises(ValueError, match="true and false in small letters"):
+        read(SWEEP + "checkpoint = False")
+    with pytest.raises(TypeError, match="checkpoint is the text 'no'"):
+        read(SWEEP, "run.checkpoint=no")
+
+
+@pytest.mark.parametrize("value", ['"False"', '"no"', '"0"', "2", "[false]"])
+def test_a_flag_takes_no_stray_value(value, model):
+    with pytest.raises(TypeError, match="is_slippery must be True or False"):
+        model(f"{{ name = 'from_gymnasium', env = {{ id = 'FrozenLake-v1', is_slippery = {value} }} }}")
+    with pytest.raises(TypeError, match="restart must be True or False"):
+        model(f"{{ path = 'a.pomdp', restart = {value} }}")
+    for name in "keep_states", "trust_code":
+        with pytest.raises(TypeError, match=f"{name} must be True or False"):
+            ja.Checkpoint("folder", **{name: value})

@@ -24,7 +24,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         try:
             return app(list(arguments) or ["--help"], prog_name="jaxagg", standalone_mode=False) or 0
         except (Exception, Stopped) as error:
-            if os.environ.get("JAXAGG_TRACEBACK"):
+            if os.environ.get("JAXAGG_TRACEBACK", "").lower() in ("1", "true"):
                 raise
             notes = "".join(f" ({note})" for note in getattr(error, "__notes__", ()))
             if received:  # an import that a signal cuts short may raise an error of its own

@@ -1,8 +1,11 @@
 """Where a result goes, and what it may replace: only less of the same experiment."""
 
+import dataclasses
 import filecmp
+import itertools
 import json
 import os
+import re
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -10,9 +13,10 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from ..results.atomic import PARTIAL
+from ..results.atomic import PARTIAL, atomically
+from ..results.dataset import ATTRIBUTES, added_variables
 from ..results.files import export_csv, load, save
-from ..results.header import Header
+from ..results.header import OTHER_SPLIT, Header
 from ..rollout.outputs import OUTPUTS
 from ..stats.seeds import time_name
 
@@ -43,44 +47,69 @@ def check_apart(written: list[Path], others: list[Path]) -> None:
 
 
 class Destination:
-    """The files that a result will be written to. Making one raises unless it can be, with nothing lost."""
+    """The files that a result will be written to. Making one raises unless it can be, with nothing lost.
 
-    def __init__(self, path: Path, csv: Path | None, header: Header, experiment: str) -> None:
+    Args:
+        adopts_times: Whether the run is free to save also at the times of the result that it replaces.
+
+    Attributes:
+        header: The run's, with any times that it has adopted.
+    """
+
+    def __init__(
+        self, path: Path, csv: Path | None, header: Header, experiment: str, adopts_times: bool = False
+    ) -> None:
         if path.suffix.lower() == ".csv":
             raise ValueError(f"a result is a netCDF file; for a table too, use --csv {path}")
+        if csv and csv.suffix.lower() == ".nc":
+            raise ValueError(f"--csv writes a table, but {csv} is the name of a result")
         self.path, self.csv, self.header, self.experiment = real(path), csv and real(csv), header, experiment
         self.paths = [self.path, self.csv] if self.csv else [self.path]
-        self._check()
+        self._check(adopts_times)
 
     def _stamps(self) -> list[tuple[int, int] | None]:
         return [(p.stat().st_mtime_ns, p.stat().st_size) if p.exists() else None for p in self.paths]
 
-    def _check(self) -> None:
+    def _check(self, adopts_times: bool = False) -> None:
         for path in self.paths:
             check_writable(path)
         self._checked = self._stamps()
-        old = self._replaceable_result() if self.path.exists() else None
+        old = self._replaceable_result(adopts_times) if self.path.exists() else None
         if self.csv and self.csv.exists() and (old is None or not _is_export(self.csv, old)):
             raise _refusal(self.csv, f"it is not the table of {self.path}", "--csv")
 
-    def _replaceable_result(self) -> xr.Dataset:
+    def _replaceable_result(self, adopts_times: bool) -> xr.Dataset:
         try:
             old = load(self.path)
             stored = header_of(old)
         except ValueError:
             raise _refusal(self.path, "it is not a result of jaxagg run") from None
-        if reason := _loss(stored, self.header, old.attrs["experiment"] == self.experiment):
+        if adopts_times and stored.length <= self.header.length:
+            self.header = dataclasses.replace(self.header, times=np.union1d(self.header.times, stored.times))
+        if reason := _loss(stored, self.header, old.attrs["experiment"] == self.experiment) or _added(old):
             raise _refusal(self.path, reason)
         return old
 
     def write(self, result: xr.Dataset) -> None:
         if self._stamps() != self._checked:  # a run is long, and someone else may have written meanwhile
-            self._check()
-        if self.csv:  # an old table beside a new result would pass for its own
-            self.csv.unlink(missing_ok=True)
-        save(result, self.path)
-        if self.csv:
-            export_csv(result, self.csv)
+            try:
+                self._check()
+            except OSError as error:
+                save(result, spare := _unused_name(self.path))
+                error.add_note(f"this result is in {spare}")
+                raise
+        if not self.csv:
+            save(result, self.path)
+            return
+        # Both are on disk before either takes its place, so a full disk leaves the old pair.
+        with atomically(self.csv) as table:
+            export_csv(result, table)
+            save(result, self.path)
+
+
+def _unused_name(path: Path) -> Path:
+    names = (path.with_stem(f"{path.stem}.{number}") for number in itertools.count(2))
+    return next(name for name in names if not name.exists())
 
 
 def _refusal(path: Path, reason: str, option: str = "--output") -> FileExistsError:
@@ -94,11 +123,24 @@ def _loss(old: Header, new: Header, same_hash: bool) -> str | None:
             return f"it holds another experiment, in which {difference}"
         if old.length > new.length:
             return f"it has {old.length:,} {old.unit}s, and this run only {new.length:,}"
-        if old.length == new.length and len(unsaved := np.setdiff1d(old.times, new.times)):
-            return f"it was saved at {old.unit} {unsaved[0]:,}, which this run leaves out"
+    if len(unsaved := np.setdiff1d(old.times, new.times)):
+        return f"it was saved at {old.unit} {unsaved[0]:,}, which this run's save_at leaves out"
+    if new.is_other_split(old):
+        return OTHER_SPLIT
     if len(dropped := np.setdiff1d(old.seeds, new.seeds)):
         return f"it has seed {dropped[0]}, which this run leaves out"
     return None
+
+
+def _added(result: xr.Dataset) -> str | None:
+    """Something that the user has put in a result, and that no run would put back."""
+    for name in added_variables(result):
+        return f"it has a variable of your own, {name!r}"
+    for name, variable in result.variables.items():
+        for key in variable.attrs:
+            return f"its {name} has an attribute of your own, {key!r}"
+    own = (f"it has an attribute of your own, {key!r}" for key in result.attrs if key not in ATTRIBUTES)
+    return next(own, None)
 
 
 def header_of(result: xr.Dataset) -> Header:
@@ -107,6 +149,7 @@ def header_of(result: xr.Dataset) -> Header:
     if unit is None or "experiment" not in result.attrs or not {"setting", "seed"} <= set(result.variables):
         raise ValueError("the file holds a Dataset, but not one as a run returns it")
     settings: Any = result["setting"]
+    shard = re.fullmatch(r"(\d+)/(\d+) of seeds (\w+)", str(result.attrs.get("shard")))
     return Header(
         axes={axis: result[axis].values.tolist() for axis in settings.dims},
         settings=list(map(json.loads, settings.values.flat)),
@@ -118,6 +161,7 @@ def header_of(result: xr.Dataset) -> Header:
         basis="",
         keep="summary" if "reward_mean" in result else "curves",
         record=tuple(name for name in sorted(OUTPUTS) if name in result),
+        shard=(int(shard[1]), int(shard[2]), shard[3]) if shard else None,
     )
 
 

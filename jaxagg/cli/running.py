@@ -25,7 +25,9 @@ def run_file(
     checkpoint = _checkpoint(spec, shard)
     check_apart([output, csv] if csv else [output], [checkpoint.folder] if checkpoint else [])
     experiment = spec.experiment(shard)
-    destination = Destination(output, csv, experiment.header, experiment.header.experiment)
+    header = experiment.header
+    destination = Destination(output, csv, header, header.experiment, "save_at" not in spec.options)
+    experiment.also_save_at(destination.header.times)
     if dry_run:
         print(plan(experiment))
         print(f"output: {', '.join(map(str, destination.paths))}")

@@ -4,8 +4,11 @@ import json
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
+from ..rollout.outputs import OUTPUTS
+from ..stats.seeds import CHECK, check_value
 from ..stats.summary import Summary
 from .header import FACTS, Header, short_hash
 from .pieces import Piece, packed
@@ -16,12 +19,17 @@ _OUTPUT_DIMS: dict[str, dict[str, tuple[str, ...]]] = {
     "episode": {"q": ("stage", "cell"), "counts": ("stage", "cell"), "policy": ("stage", "state", "action")},
     "step": dict.fromkeys(("q", "counts", "policy"), ("state", "action")),
 }
-_SUMS = ("{}", "final_{}", "{}_mean", "{}_variance", "{}_skewness", "{}_quantiles")
+_SUMS = ("{}", "final_{}", "{}_mean", "{}_variance", "{}_skewness", "{}_quantiles", CHECK)
 # Names that a result, or a statistic of one, uses. An axis cannot take them.
 RESERVED = frozenset(
     {"seed", "episode", "step", "quantile", "stage", "cell", "state", "action", "setting", *FACTS}
-    | {"q", "counts", "policy", "policy_loss", "optimism_failed", "estimate", "lower", "upper", "seeds"}
+    | {*OUTPUTS, "estimate", "lower", "upper", "seeds"}
     | {pattern.format(quantity) for quantity in ("regret", "reward") for pattern in _SUMS}
+)
+# The attributes that a run gives its result.
+ATTRIBUTES = frozenset(
+    {"length", "num_seeds", "finished_lanes", "model_hash", "experiment", "engine", "device", "versions"}
+    | {"shard", "unchecked_code", "no_regret_because", "regret_kind", "regret_against"}
 )
 
 
@@ -44,6 +52,7 @@ class Collector:
         return np.ix_(piece.settings, columns)
 
     def add(self, piece: Piece) -> None:
+        piece = piece.on_grid(self.header.times)  # a checkpoint's piece may have more save points
         self.provenance += [entry for entry in piece.provenance if entry not in self.provenance]
         if self.header.keep == "summary":
             if not piece.finished:
@@ -86,7 +95,10 @@ class Collector:
                 name: ((*header.axes, *dims), values.reshape((*header.shape, *values.shape[1:])))
                 for name, (dims, values) in variables.items()
             },
-            {name: coordinate(labels) for name, labels in header.axes.items()}
+            {
+                name: labelled_by((name,), _label_array(labels, name in header.float32_axes))
+                for name, labels in header.axes.items()
+            }
             | {"seed": header.seeds.astype(np.int64), header.unit: header.times},
             self._attributes(),
         )
@@ -138,6 +150,8 @@ class Collector:
         }
         if header.shard:
             attributes["shard"] = "{}/{} of seeds {}".format(*header.shard)
+        if header.has_callbacks:
+            attributes["unchecked_code"] = "callbacks"
         if header.regret is None:
             return attributes | {"no_regret_because": header.basis}
         return attributes | {"regret_kind": header.regret, "regret_against": header.basis}
@@ -149,6 +163,7 @@ def summary_statistics(pair: list[Summary]) -> dict[str, np.ndarray]:
     for quantity, summary in zip(("regret", "reward"), pair, strict=True):
         statistics |= {f"{quantity}_{name}": getattr(summary, name) for name in _STATISTICS}
         statistics[f"{quantity}_quantiles"] = summary.quantiles(QUANTILES)
+        statistics[CHECK.format(quantity)] = check_value(summary.mean, summary.variance)
     return statistics
 
 
@@ -160,9 +175,27 @@ def provenance_attributes(provenance: list[dict[str, str]]) -> dict[str, str]:
     }
 
 
-def coordinate(labels: list[Any]) -> np.ndarray:
-    """Numbers, strings or booleans as such, and any mixture as objects, so that no label changes its type."""
+def added_variables(result: xr.Dataset) -> list[Any]:
+    """The variables and coordinates of a result that its run did not make."""
+    sums = _SUMS[:1] if "reward" in result else _SUMS[1:]
+    made = {pattern.format(quantity) for quantity in ("regret", "reward") for pattern in sums}
+    made |= {*map(str, result.dims), "setting", *FACTS, *OUTPUTS}
+    return [name for name in result.variables if name not in made and not str(name).startswith("summary.")]
+
+
+def _label_array(labels: list[Any], is_float32: bool) -> np.ndarray:
+    """Numbers, strings or booleans as such, and a mixture as objects, so that no label changes its value."""
     kinds = set(map(type, labels))
     if kinds <= {int, float} or kinds in ({str}, {bool}):
-        return np.array(labels)
+        # xarray rounds what is asked for to the coordinate's type, so in float32 a plain 0.01 is found.
+        array = np.array(labels, np.float32 if is_float32 else None)
+        if array.tolist() == labels and (array.dtype.kind != "f" or float in kinds):
+            return array
     return np.fromiter(labels, object, len(labels))
+
+
+def labelled_by(dims: tuple[Any, ...], labels: np.ndarray) -> tuple[tuple[Any, ...], Any]:
+    """A coordinate for xarray. Left to guess the type of text mixed with None, pandas makes None a NaN."""
+    if labels.dtype == object and labels.ndim == 1:
+        return dims, pd.Index(labels, object, tupleize_cols=False)
+    return dims, labels

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from .. import checks
+from ..stats.seeds import CHECK, with_checks
+from . import attributes, netcdf
 from .atomic import atomically
+from .dataset import labelled_by
 from .header import FORMAT, tupled
 from .store import load_checkpoint
 
@@ -20,7 +24,10 @@ _VERSION, _ENCODED = "jaxagg_format", "jaxagg_encoding"
 def save(result: xr.Dataset, path: str | os.PathLike[str]) -> None:
     """Writes a result as one netCDF file, which plain xarray opens too. A failed write leaves the old file.
 
-    Axis labels that netCDF has no type for, such as None, tuples and mixtures, are stored as JSON text.
+    Axis labels and attributes that netCDF has no type for, such as None and tuples, are stored as JSON text.
+
+    Raises:
+        OSError: The file cannot be written, as on a full disk. The result is unharmed.
     """
     path = _destination(result, path)
     if path.suffix.lower() == ".csv":
@@ -30,43 +37,57 @@ def save(result: xr.Dataset, path: str | os.PathLike[str]) -> None:
         if labels.dtype == object and not all(isinstance(label, str) for label in labels.values.flat):
             text = np.vectorize(json.dumps, [object])(labels.values)
             stored = stored.assign_coords({name: (labels.dims, text, labels.attrs | {_ENCODED: "json"})})
-    checked = {
-        name: {"fletcher32": True}
-        for name, v in stored.items()
-        if v.ndim and v.size and v.dtype.kind in "fiu"
-    }
     with atomically(path) as temporary:
-        stored.to_netcdf(temporary, engine="h5netcdf", encoding=checked)
+        netcdf.write(_with_attributes(stored, attributes.encoded), temporary)
 
 
-def load(path: str | os.PathLike[str]) -> xr.Dataset:
-    """Reads a file that `save` wrote, or what a checkpoint holds so far, with NaN for the rest."""
-    path = Path(path).expanduser()
+def load(path: str | os.PathLike[str], *, latest: bool = False) -> xr.Dataset:
+    """Reads a file that `save` wrote, or what a checkpoint holds so far, with NaN for the rest.
+
+    Args:
+        path: A result's file, or a checkpoint's folder.
+        latest: While a finished run is being extended, its checkpoint gives that run, whole. This asks for
+            the extension instead, as far as it has come.
+    """
+    path, latest = Path(path).expanduser(), checks.flag("latest", latest)
     if path.is_dir():
-        return load_checkpoint(path)
+        return load_checkpoint(path, latest)
     if not path.exists():
         raise FileNotFoundError(f"there is no result or checkpoint at {path}")
     try:
-        result = xr.load_dataset(path, engine="h5netcdf").drop_encoding()
-    except (OSError, ValueError, KeyError) as error:
+        result = netcdf.read(path)
+    except (OSError, ValueError, KeyError, RuntimeError) as error:
         raise ValueError(f"{path} is damaged, or is not a result file: {error}") from error
-    version = result.attrs.pop(_VERSION, None)
+    version, is_sealed = result.attrs.pop(_VERSION, None), result.attrs.pop(netcdf.SEALED, None)
     if version is None:
         raise ValueError(f"{path} is a netCDF file, but ja.save did not write it")
     if version > FORMAT:
         raise ValueError(f"{path} has format {version}; upgrade jaxagg to read it")
+    result = _with_attributes(result, attributes.decoded)
     for name, labels in list(result.coords.items()):
         if labels.attrs.pop(_ENCODED, None):
             values = np.fromiter(
                 (tupled(json.loads(text)) for text in labels.values.flat), object, labels.size
             )
-            result = result.assign_coords({name: (labels.dims, values.reshape(labels.shape), labels.attrs)})
-    return result
+            result = result.assign_coords({name: labelled_by(labels.dims, values.reshape(labels.shape))})
+            result[name].attrs = labels.attrs
+    return result if is_sealed else with_checks(result)
+
+
+def _with_attributes(result: xr.Dataset, convert: Callable[[Any], Any]) -> xr.Dataset:
+    """A copy in which the Dataset's attributes, and each variable's, have been through `convert`."""
+    copy = result.copy()
+    for holder in [copy, *copy.variables.values()]:
+        holder.attrs = convert(holder.attrs)  # type: ignore[attr-defined]
+    return copy
 
 
 def export_csv(result: xr.Dataset, path: str | os.PathLike[str]) -> None:
     """Writes a tidy table, with a row for each setting, seed and time. A summary has no seeds."""
     path = _destination(result, path)
+    if path.suffix.lower() == ".nc" or _is_netcdf(path):
+        raise ValueError(f"export_csv writes a table, but {path.name} is for a result; name a .csv file")
+    result = result.drop_vars([CHECK.format("regret"), CHECK.format("reward")], errors="ignore")
     main = result["reward"] if "reward" in result else result["reward_mean"]
     columns = {name: v for name, v in result.items() if set(v.dims) <= set(main.dims) and name != "setting"}
     for name in sorted({"regret_quantiles", "reward_quantiles"}.intersection(result)):
@@ -79,6 +100,13 @@ def export_csv(result: xr.Dataset, path: str | os.PathLike[str]) -> None:
     with atomically(path) as temporary, temporary.open("w", encoding="utf-8", newline="") as file:
         for number, rows in enumerate(_row_blocks(table, main)):
             rows.to_csv(file, header=number == 0, index=False)
+
+
+def _is_netcdf(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(len(netcdf.SIGNATURE)) == netcdf.SIGNATURE
 
 
 def _row_blocks(table: xr.Dataset, main: xr.DataArray) -> Iterator[pd.DataFrame]:

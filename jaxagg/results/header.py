@@ -22,6 +22,12 @@ FACTS = (
     "comparator",
 )
 
+# Why a shard cannot take more seeds, and what to do instead.
+OTHER_SPLIT = (
+    "it is a shard of other seeds, and a change of seeds or shards moves seeds from one shard to another. "
+    "Run only the new seeds, under another name, and join the two merged results with xarray.concat"
+)
+
 
 @dataclass(frozen=True)
 class Header:
@@ -36,6 +42,8 @@ class Header:
         basis: What regret is measured against, or why it is not.
         shard: (I, N, a hash of all N shards' seeds), for part of a run.
         code: A hash of the traced computation and the versions that traced it, if it has users' code.
+        has_callbacks: Whether that code calls back into Python, where the hash cannot see a change.
+        float32_axes: The axes that were given in float32.
     """
 
     axes: dict[str, list[Any]]
@@ -50,6 +58,8 @@ class Header:
     record: tuple[str, ...]
     shard: tuple[int, int, str] | None = None
     code: tuple[str, str] | None = None
+    has_callbacks: bool = False
+    float32_axes: tuple[str, ...] = ()
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -58,6 +68,11 @@ class Header:
     @property
     def length(self) -> int:
         return int(self.times[-1])
+
+    @property
+    def work(self) -> int:
+        """The episodes or steps of the whole run, summed over lanes."""
+        return len(self.settings) * len(self.seeds) * self.length
 
     @property
     def quantities(self) -> dict[str, int]:
@@ -91,10 +106,18 @@ class Header:
                 "", _comparable(_with_told_epsilon(old)), _comparable(_with_told_epsilon(new))
             )
 
+    def is_other_split(self, stored: Self) -> bool:
+        """Whether both are shards, of seeds that were divided differently."""
+        if not (self.shard and stored.shard):
+            return False
+        return self.shard != stored.shard and max(self.shard[1], stored.shard[1]) > 1
+
     def to_json(self) -> dict[str, Any]:
         counted = np.array_equal(self.seeds, self.seeds[0] + np.arange(len(self.seeds)))
         seeds = {"first": int(self.seeds[0]), "count": len(self.seeds)} if counted else self.seeds.tolist()
-        return vars(self) | {"seeds": seeds, "times": self.times.tolist()}
+        # The first release reads only the fields that it knew.
+        fields = {k: v for k, v in vars(self).items() if k not in ("has_callbacks", "float32_axes") or v}
+        return fields | {"seeds": seeds, "times": self.times.tolist()}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
@@ -108,6 +131,7 @@ class Header:
             record=tupled(stored["record"]),
             shard=tupled(stored["shard"]),
             code=tupled(stored["code"]),
+            float32_axes=tupled(stored.get("float32_axes", ())),
         )
 
 

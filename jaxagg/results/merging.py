@@ -9,21 +9,33 @@ from collections.abc import Iterable
 import numpy as np
 import xarray as xr
 
-from .dataset import provenance_attributes, summary_statistics
+from .. import checks
+from .dataset import added_variables, provenance_attributes, summary_statistics
 from .files import load
 from .pieces import unpacked
 
 
-def merge(shards: Iterable[xr.Dataset | str | os.PathLike[str]]) -> xr.Dataset:
+def merge(shards: Iterable[xr.Dataset | str | os.PathLike[str]], *, trust_code: bool = False) -> xr.Dataset:
     """The result of a whole run, from the results or files of all its shards, in any order.
+
+    Args:
+        shards: Results, or the paths of results.
+        trust_code: Your word that every shard ran the same callbacks, whose code cannot be compared.
 
     Raises:
         ValueError: A shard is missing, given twice, unfinished, or from another experiment.
     """
+    trust_code = checks.flag("trust_code", trust_code)
     named = [
         (f"shards[{k}]", s) if isinstance(s, xr.Dataset) else (str(s), load(s)) for k, s in enumerate(shards)
     ]
     parts = _in_order(named)
+    if len(parts) > 1 and not trust_code and any("unchecked_code" in part.attrs for part in parts):
+        raise ValueError(
+            "the shards ran code of your own with a callback, which cannot be compared between them. "
+            "If it was the same in all, call ja.merge(shards, trust_code=True)"
+        )
+    _check_own_variables(named)
     exact = [name for name in parts[0] if str(name).startswith("summary.")]
     whole = xr.concat(
         [part.drop_vars(exact) for part in parts], "seed", "minimal", "minimal", "override", join="exact"
@@ -39,7 +51,7 @@ def merge(shards: Iterable[xr.Dataset | str | os.PathLike[str]]) -> xr.Dataset:
         rows = list(map(summary_statistics, sums))
         for name in set(rows[0]).intersection(whole):
             whole[name] = whole[name].copy(data=np.reshape([row[name] for row in rows], whole[name].shape))
-    attributes = {key: value for key, value in parts[0].attrs.items() if key != "shard"}
+    attributes = {key: value for part in parts[::-1] for key, value in part.attrs.items() if key != "shard"}
     lanes = sum(int(part.attrs["finished_lanes"]) for part in parts)
     whole.attrs = (
         attributes
@@ -47,6 +59,19 @@ def merge(shards: Iterable[xr.Dataset | str | os.PathLike[str]]) -> xr.Dataset:
         | {"finished_lanes": lanes, "num_seeds": whole.sizes["seed"]}
     )
     return whole
+
+
+def _check_own_variables(named: list[tuple[str, xr.Dataset]]) -> None:
+    """One that the user added, and that has no seeds to be joined along, must be the same in every shard."""
+    for source, part in named:
+        for name in added_variables(part):
+            if "seed" in (variable := part.variables[name]).dims:
+                continue
+            if not all(name in other and variable.equals(other.variables[name]) for _, other in named):
+                raise ValueError(
+                    f"{source} has a variable {name!r} that has no seeds and differs between the shards. "
+                    "Drop it, and compute it from the merged result"
+                )
 
 
 def _in_order(named: list[tuple[str, xr.Dataset]]) -> list[xr.Dataset]:

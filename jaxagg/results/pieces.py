@@ -48,6 +48,10 @@ class Piece:
         """This piece with other save points. Those that it has passed must be among its own."""
         if self.done and np.array_equal(times, self.times):
             return self
+        if self.summaries is not None:
+            points = self.times.searchsorted(times[times <= self.done])
+            summaries = [[summary.at(points) for summary in pair] for pair in self.summaries]
+            return dataclasses.replace(self, times=times, summaries=summaries)
         curves, passed = (
             np.full((len(self.settings), len(self.seeds), len(times), 2), np.nan),
             times <= self.done,

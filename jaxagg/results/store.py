@@ -1,14 +1,18 @@
-"""A checkpoint on disk: a folder with a manifest, a header, and an .npz file for each piece.
+"""A checkpoint on disk: a folder with a manifest, and for each run a header and an .npz file for each piece.
 
 The other files are written first and never changed. Replacing the manifest is the one step that commits it.
+A checkpoint holds one run, except that a finished run is set aside, whole, until its extension has finished.
 """
 
 import contextlib
+import dataclasses
+import hashlib
 import json
 import uuid
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import filelock
 import numpy as np
@@ -20,23 +24,40 @@ from .header import FORMAT, Header, short_hash
 from .pieces import Piece
 
 MANIFEST, LOCK = "manifest.json", "lock"
+_SIGNS_OF_DAMAGE = ValueError, KeyError, TypeError, EOFError, FileNotFoundError, zipfile.BadZipFile
 
 
 class CheckpointError(ValueError):
     """A checkpoint cannot be used. It is left as it was."""
 
 
+@dataclasses.dataclass(frozen=True, eq=False)
+class StoredRun:
+    """A header, and the pieces that have been saved under it. Runs may share the files of pieces.
+
+    Attributes:
+        files: The file that holds each piece, by the piece's first setting and seed.
+    """
+
+    header: Header
+    header_file: str
+    files: dict[str, str]
+    finished: bool
+
+    def to_json(self) -> dict[str, Any]:
+        return {"header": self.header_file, "files": self.files, "finished": self.finished}
+
+
 class Store:
-    """Attributes:
-    header: None until something has been written.
-    files: The file that holds each piece, by the piece's first setting and seed.
+    """A checkpoint's folder.
+
+    Attributes:
+        runs: The latest run, and then those that are set aside. Empty until something has been written.
     """
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.header: Header | None = None
-        self.files: dict[str, str] = {}
-        self.header_file = ""
+        self.runs: list[StoredRun] = []
         if (folder / MANIFEST).exists():
             self._read_manifest()
         elif folder.is_file() or any(not _is_scratch(path) for path in folder.glob("*")):
@@ -63,80 +84,133 @@ class Store:
             raise CheckpointError(f"checkpoint {self.folder} has format {version}; upgrade jaxagg to read it")
         if not intact:
             raise CheckpointError(f"checkpoint {self.folder} is damaged: {MANIFEST} fails its checksum")
-        self.header_file, self.files = content["header"], content["files"]
-        with self._damage(self.header_file):
-            text = (self.folder / Path(self.header_file).name).read_bytes()
-            if _header_name(text) != self.header_file:
+        self.runs = [
+            StoredRun(self._header(run["header"]), run["header"], run["files"], run.get("finished", False))
+            for run in [content, *content.get("aside", [])]
+        ]
+
+    def _header(self, name: str) -> Header:
+        with self._damage(name):
+            text = (self.folder / Path(name).name).read_bytes()
+            if _header_name(text) != name:
                 raise ValueError("it fails its checksum")
-            self.header = Header.from_json(json.loads(text))
+            return Header.from_json(json.loads(text))
 
     @contextlib.contextmanager
     def _damage(self, name: str) -> Iterator[None]:
         try:
             yield
-        except (ValueError, KeyError, TypeError, EOFError, FileNotFoundError, zipfile.BadZipFile) as error:
+        except _SIGNS_OF_DAMAGE as error:
             raise CheckpointError(f"checkpoint {self.folder} is damaged: {name}: {error}") from error
 
     def read(self, name: str, with_states: bool = True) -> Piece:
-        with self._damage(name), np.load(self.folder / Path(name).name, allow_pickle=False) as arrays:
-            return Piece.from_arrays(arrays, with_states)  # the zip format checks each array's CRC
+        with self._damage(name), (self.folder / Path(name).name).open("rb") as file:
+            # The zip format checks each array, but not the list of them. Older names hold no checksum.
+            if (stated := name.removesuffix(".npz").split("-")[2:]) and stated != [_checksum(file)]:
+                raise ValueError("it fails its checksum")
+            file.seek(0)
+            with np.load(file, allow_pickle=False) as arrays:
+                return Piece.from_arrays(arrays, with_states)
 
-    def begin(self, header: Header) -> None:
-        """Commits the header of the run that takes the checkpoint up, and clears what a crash left."""
+    def work(self, run: StoredRun) -> int:
+        """The episodes or steps that a run's pieces hold, summed over lanes."""
+        total = 0
+        for name in run.files.values():
+            with self._damage(name), np.load(self.folder / Path(name).name, allow_pickle=False) as arrays:
+                total += len(arrays["settings"]) * len(arrays["seeds"]) * int(arrays["done"])
+        return total
+
+    def begin(self, header: Header, base: StoredRun | None) -> None:
+        """Commits the header of a run that starts from the pieces of `base`, and clears what a crash left."""
         text = json.dumps(header.to_json()).encode()
-        self.header, self.header_file = header, _header_name(text)
-        with atomically(self.folder / self.header_file) as temporary:
+        with atomically(self.folder / _header_name(text)) as temporary:
             temporary.write_bytes(text)
-        self._commit(self.files)
-        listed = {self.header_file, *self.files.values()}
+        aside = [run for run in self.runs if run is not base and run.files]
+        work = self.work(base) if base else 0
+        if base and work == base.header.work < header.work:
+            aside.insert(0, dataclasses.replace(base, finished=True))
+        run = StoredRun(header, _header_name(text), base.files if base else {}, work == header.work)
+        self._commit([run, *aside])
+        listed = self._listed()
         for pattern in ("piece-*.npz", "header-*.json", f".*{PARTIAL}"):
             for path in [path for path in self.folder.glob(pattern) if path.name not in listed]:
                 path.unlink()
 
     def write(self, *pieces: Piece) -> None:
         """Commits a piece in place of its earlier version, or the parts of one in place of the whole."""
-        files = {}
-        for piece in pieces:
-            name = files[f"{piece.settings[0]}:{piece.seeds[0]}"] = f"piece-{uuid.uuid4().hex[:12]}.npz"
-            with atomically(self.folder / name) as temporary, temporary.open("wb") as file:
-                np.savez(file, **piece.to_arrays())  # type: ignore[arg-type]
-        replaced = [self.files[key] for key in files if key in self.files]
-        self._commit(self.files | files)
-        for name in replaced:
-            (self.folder / Path(name).name).unlink()
+        run, *aside = self.runs
+        files = {f"{piece.settings[0]}:{piece.seeds[0]}": self._piece_file(piece) for piece in pieces}
+        self._commit([dataclasses.replace(run, files=run.files | files), *aside])
 
-    def _commit(self, files: dict[str, str]) -> None:
-        content = {"header": self.header_file, "files": files}
+    def _piece_file(self, piece: Piece) -> str:
+        path = self.folder / f"piece-{uuid.uuid4().hex[:12]}.npz"
+        with atomically(path) as temporary, temporary.open("w+b") as file:
+            np.savez(file, **piece.to_arrays())  # type: ignore[arg-type]
+            file.seek(0)
+            checksum = _checksum(file)
+        return path.rename(path.with_stem(f"{path.stem}-{checksum}")).name
+
+    def finish(self) -> None:
+        """Marks the latest run as finished, and lets go of the runs that it includes."""
+        run, *aside = self.runs
+        aside = [
+            other
+            for other in aside
+            if other.header.length > run.header.length
+            or not np.isin(other.header.seeds, run.header.seeds).all()
+        ]
+        self._commit([dataclasses.replace(run, finished=True), *aside])
+
+    def _listed(self) -> set[str]:
+        return {name for run in self.runs for name in (run.header_file, *run.files.values())}
+
+    def _commit(self, runs: list[StoredRun]) -> None:
+        content = runs[0].to_json() | {"aside": [run.to_json() for run in runs[1:]]}
         checksum = short_hash(json.dumps(content).encode())
         with atomically(self.folder / MANIFEST) as temporary:
             temporary.write_text(json.dumps({"format": FORMAT, "checksum": checksum, "content": content}))
-        self.files = files
+        before, self.runs = self._listed(), runs
+        for name in before - self._listed():
+            (self.folder / Path(name).name).unlink(missing_ok=True)
 
 
 def _header_name(text: bytes) -> str:
     return f"header-{short_hash(text)}.json"
 
 
+def _checksum(file: Any) -> str:
+    return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+
 def _is_scratch(path: Path) -> bool:
     return path.name == LOCK or path.name.startswith((".", "header-"))
 
 
-def load_checkpoint(folder: Path) -> xr.Dataset:
-    """What has been run so far. A run may be writing the checkpoint meanwhile."""
+def load_checkpoint(folder: Path, latest: bool) -> xr.Dataset:
+    """The last run that finished or else, or if `latest`, what has been run so far.
+
+    A run may be writing the checkpoint meanwhile.
+    """
     store = Store(folder)
-    if store.header is None:
+    if not store.runs:
         raise CheckpointError(f"checkpoint {folder} holds nothing yet")
-    collector = Collector(store.header)
-    for key in store.files:
-        collector.add(_latest(store, key).on_grid(store.header.times))
+    run = next((run for run in store.runs if latest or run.finished), store.runs[0])
+    collector = Collector(run.header)
+    for key in run.files:
+        if (piece := _newest(store, run, key)) is None:
+            return load_checkpoint(folder, latest)
+        collector.add(piece)
     return collector.dataset()
 
 
-def _latest(store: Store, key: str) -> Piece:
+def _newest(store: Store, run: StoredRun, key: str) -> Piece | None:
+    """A piece, which the writer may have replaced since the manifest was read. None if its run has gone."""
     try:
-        return store.read(store.files[key], with_states=False)
+        return store.read(run.files[key], with_states=False)
     except CheckpointError:
-        newer = Store(store.folder)  # the writer may have replaced the piece since the manifest was read
-        if newer.files[key] == store.files[key]:
-            raise
-        return _latest(newer, key)
+        for newer in Store(store.folder).runs:
+            if newer.header_file == run.header_file:
+                if newer.files[key] == run.files[key]:
+                    raise
+                return _newest(store, newer, key)
+        return None

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from .. import checks
+from ..engines import host
 from ..engines.base import ENGINES
 from ..engines.fused.values import Bytes
 from ..engines.whole_run import WholeRun
@@ -22,6 +23,7 @@ from .meters import check_policy, meter_for
 from .tracing import process_of
 
 MAX_SEED = 2**32 - 1
+_BYTES_A_POINT = 128  # while save points are sorted, listed and hashed
 
 
 class Curves(NamedTuple):
@@ -97,6 +99,8 @@ def run_length(episodes: Any, steps: Any) -> int:
 
 def save_points(save_at: Any, length: int) -> np.ndarray:
     """The increasing times at which sums are saved. The last is `length`."""
+    if (count := points_to_list(save_at, length)) * _BYTES_A_POINT > host.free_memory():
+        raise ValueError(f"save_at asks for {count:,} points, more than memory can hold. Use fewer points")
     if save_at is None:
         points = _default_points(length)
     elif np.ndim(save_at) == 0:
@@ -110,6 +114,14 @@ def save_points(save_at: Any, length: int) -> np.ndarray:
             "save_at", points, (points < 1) | (points > length), f"times lie in 1..{length}"
         )
     return np.union1d(points[points > 0], length).astype(np.int64)
+
+
+def points_to_list(save_at: Any, length: int) -> int:
+    """The number of save points that a count or a range stands for, without listing them; otherwise 1."""
+    if isinstance(save_at, range):
+        return len(save_at)
+    is_count = save_at is not None and np.ndim(save_at) == 0
+    return min(checks.count("save_at", save_at), length) if is_count else 1
 
 
 def _default_points(length: int) -> np.ndarray:

@@ -1,5 +1,6 @@
 """A TOML document as plain data: reading it, overriding its keys, and filling in references to axes."""
 
+import contextlib
 import difflib
 import re
 import tomllib
@@ -10,6 +11,8 @@ from typing import Any
 Table = dict[str, Any]
 
 _REFERENCE = re.compile(r"\$(\w+)(?:\.(\w+))?")
+_TEXT_OR_TRUTH = re.compile(r"""("(?:\\.|[^"\\])*"|'[^']*')|\b(?:true|false)\b""", re.IGNORECASE)
+_YES_OR_NO = frozenset({"true", "false", "yes", "no", "on", "off"})
 
 
 def read_toml(path: Path) -> Table:
@@ -21,17 +24,31 @@ def read_toml(path: Path) -> Table:
     except tomllib.TOMLDecodeError as error:
         # The line is quoted, since the cause may be invisible, as a no-break space is.
         lines = [text.split("\n")[int(n) - 1] for n in re.findall(r"\(at line (\d+)", str(error))]
-        raise ValueError(
-            ": ".join([f"{path} is not valid TOML: {error}", *(f"{s!r:.100}" for s in lines)])
-        ) from None
+        message = ": ".join([f"{path} is not valid TOML: {error}", *(f"{s!r:.100}" for s in lines)])
+        if any(_with_small_truths(line) != line for line in lines):
+            message += ". TOML writes true and false in small letters"
+        raise ValueError(message) from None
 
 
 def parse_value(text: str) -> Any:
-    """A TOML value, or else the text itself, since a shell takes the quotes off strings."""
-    try:
-        return tomllib.loads(f"value = {text}")["value"]
-    except tomllib.TOMLDecodeError:
-        return text.strip()
+    """A TOML value, or else the text itself, since a shell takes the quotes off strings.
+
+    True and False may have capitals, as in Python.
+    """
+    for spelling in text, _with_small_truths(text):
+        with contextlib.suppress(tomllib.TOMLDecodeError):
+            return tomllib.loads(f"value = {spelling}")["value"]
+    return text.strip()
+
+
+def _with_small_truths(text: str) -> str:
+    return _TEXT_OR_TRUTH.sub(lambda match: match[1] or match[0].lower(), text)
+
+
+def refuse_worded_flag(name: str, value: Any) -> None:
+    """Raises for text such as "no", where it would be taken for something other than a flag."""
+    if isinstance(value, str) and value.strip().lower() in _YES_OR_NO:
+        raise TypeError(f"{name} is the text {value!r}. For a flag, write true or false without quotes")
 
 
 def override(document: Table, assignment: str) -> None:

@@ -9,7 +9,7 @@ from ..learners.base import Learner
 from ..models.environment import Environment
 from ..sweeps.checkpoints import Checkpoint
 from ..sweeps.experiment import Experiment
-from .document import Table, filled, known_keys, override, read_toml, references, spelt
+from .document import Table, filled, known_keys, override, read_toml, references, refuse_worded_flag, spelt
 from .parts import VIEWS, Parts, with_views
 
 _SECTIONS = ("env", *VIEWS, "learner", "learners", "axes", "run")
@@ -52,6 +52,7 @@ class ExperimentFile:
     def _checkpoint(self, given: Any) -> Table | None:
         if isinstance(given, bool):
             return {} if given else None
+        refuse_worded_flag("checkpoint", given)
         table = given if isinstance(given, dict) else {"path": given}
         known_keys("the checkpoint", table, inspect.signature(Checkpoint).parameters)
         return table | ({"path": self._parts.path("checkpoint", table["path"])} if "path" in table else {})

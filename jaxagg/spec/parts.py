@@ -14,11 +14,11 @@ from typing import Any
 
 import numpy as np
 
-from .. import agent_state, aggregation, envs, learners
+from .. import agent_state, aggregation, checks, envs, learners
 from ..learners.base import Learner
 from ..models.environment import Environment
 from ..models.mdp import MDP
-from .document import Table, known_keys, spelt
+from .document import Table, known_keys, refuse_worded_flag, spelt
 
 READERS = {".npz": "read_npz", ".pomdp": "read_pomdp", ".mdp": "read_pomdp"}
 # What a learner sees its environment through. These are also the names of builders' arguments.
@@ -68,6 +68,8 @@ class Parts:
     def _argument(
         self, builder: Any, parameter: inspect.Parameter, value: Any, env: Environment | None
     ) -> Any:
+        if _is_flag(parameter):
+            return checks.flag(parameter.name, value)
         if parameter.name in VIEWS:
             return self.build(parameter.name, value, env)
         if _takes_env(parameter):
@@ -133,6 +135,12 @@ def _parameters(builder: Callable[..., Any]) -> dict[str, inspect.Parameter]:
     return found
 
 
+def _is_flag(parameter: inspect.Parameter) -> bool:
+    if parameter.annotation is parameter.empty:
+        return isinstance(parameter.default, bool)
+    return parameter.annotation in (bool, bool | None, "bool", "bool | None")
+
+
 def _takes_env(parameter: inspect.Parameter) -> bool:
     return _is_kind_of(parameter.annotation, Environment)
 
@@ -159,4 +167,12 @@ def _registered_gymnasium(given: Any) -> Any:
         raise ValueError(f"the Gymnasium id {name!r} would import a module, which an experiment file may not")
     import gymnasium
 
-    return gymnasium.make(spelt("a registered Gymnasium id", name, gymnasium.registry), **options)
+    spec = gymnasium.registry[spelt("a registered Gymnasium id", name, gymnasium.registry)]
+    make: Any = spec.entry_point
+    make = gymnasium.envs.registration.load_env_creator(make) if isinstance(make, str) else make
+    parameters = {**inspect.signature(make).parameters, **inspect.signature(gymnasium.make).parameters}
+    for key, value in options.items():  # Gymnasium checks none, and takes any text for true
+        if key in parameters and _is_flag(parameters[key]):
+            checks.flag(f"{name}'s {key}", value)
+        refuse_worded_flag(f"{name}'s {key}", value)
+    return gymnasium.make(name, **options)

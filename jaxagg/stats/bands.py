@@ -8,7 +8,7 @@ import xarray as xr
 from .. import checks
 from . import intervals
 from .intervals import Interval, check_level
-from .resampling import Statistic, bootstrap_interval
+from .resampling import MOST_RESAMPLES, Statistic, bootstrap_interval
 from .seeds import (
     Source,
     final,
@@ -130,7 +130,7 @@ def bootstrap(
     if not callable(statistic):
         raise TypeError(f"statistic must be a function such as np.median, not {statistic!r}")
     level = check_level(level)
-    resamples, seed = checks.count("resamples", resamples, 100), checks.count("seed", seed, 0)
+    resamples, seed = checks.count("resamples", resamples, 100, MOST_RESAMPLES), checks.count("seed", seed, 0)
     found = over_seeds(
         final(result, of), lambda values: bootstrap_interval(values, level, statistic, resamples, seed)
     )

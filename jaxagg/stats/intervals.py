@@ -12,6 +12,7 @@ from .. import checks
 from ..pytree import Array
 
 _GAUSSIAN_CURVES = 10_000  # fixes a simultaneous band's level to about ±0.002
+BATCH = 1 << 22  # random values held at once
 
 
 class Interval(NamedTuple):
@@ -106,8 +107,11 @@ def simultaneous_interval(curves: np.ndarray, level: float) -> Interval:
     varying /= np.linalg.norm(varying, axis=0)
     # A thin factor of the correlation matrix: with few seeds, the curves themselves.
     factor = varying if len(varying) <= varying.shape[1] else _square_root(varying.T @ varying)
-    gaussian = np.random.default_rng(0).standard_normal((_GAUSSIAN_CURVES, len(factor))) @ factor
-    largest = np.quantile(np.abs(gaussian).max(1), level)
+    generator, step, peaks = np.random.default_rng(0), max(BATCH // factor.shape[1], 1), []
+    for first in range(0, _GAUSSIAN_CURVES, step):
+        gaussian = generator.standard_normal((min(step, _GAUSSIAN_CURVES - first), len(factor))) @ factor
+        peaks.append(np.abs(gaussian, out=gaussian).max(1))
+    largest = np.quantile(np.concatenate(peaks), level)
     return mean_interval(curves, max(level, math.erf(largest / math.sqrt(2))))
 
 

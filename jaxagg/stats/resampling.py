@@ -8,18 +8,24 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from scipy import special
 
-from .intervals import Interval, tails
+from .intervals import BATCH, Interval, tails
 
 Statistic = Callable[..., np.ndarray]
 
 _JACKKNIFE_GROUPS = 256
-_BATCH = 1 << 22  # values drawn at once
+MOST_RESAMPLES = 10**7
 
 
 def bootstrap_interval(
     values: np.ndarray, level: float, statistic: Statistic = np.mean, resamples: int = 2000, seed: int = 0
 ) -> Interval:
     """The interval for `statistic(values, axis=0)`, where `values` is [seeds, points]."""
+    step = max(BATCH // resamples, 1)  # each block of points draws the same resamples
+    blocks = (values[:, first : first + step] for first in range(0, values.shape[1], step))
+    return Interval(*np.hstack([_interval(block, level, statistic, resamples, seed) for block in blocks]))
+
+
+def _interval(values: np.ndarray, level: float, statistic: Statistic, resamples: int, seed: int) -> Interval:
     estimate = statistic(values, axis=0)
     if len(values) < 2:
         return Interval(estimate, *np.full((2, len(estimate)), np.nan))
@@ -40,7 +46,7 @@ def bootstrap_interval(
 
 def _resampled(seeds: int, resamples: int, generator: np.random.Generator) -> Iterator[np.ndarray]:
     """Batches [resamples, seeds] of how often each seed is drawn."""
-    step = max(1, _BATCH // seeds)
+    step = max(1, BATCH // seeds)
     for first in range(0, resamples, step):
         drawn = generator.integers(seeds, size=(min(step, resamples - first), seeds), dtype=np.int32)
         drawn += seeds * np.arange(len(drawn), dtype=np.int32)[:, None]
@@ -56,7 +62,7 @@ def _apply(statistic: Statistic, values: np.ndarray, counts: np.ndarray) -> np.n
 def _acceleration(statistic: Statistic, values: np.ndarray, generator: np.random.Generator) -> np.ndarray:
     groups = generator.permutation(len(values)) % _JACKKNIFE_GROUPS
     batches = np.array_split(
-        np.unique(groups), min(1 + len(values) * _JACKKNIFE_GROUPS // _BATCH, _JACKKNIFE_GROUPS)
+        np.unique(groups), min(1 + len(values) * _JACKKNIFE_GROUPS // BATCH, _JACKKNIFE_GROUPS)
     )
     without = np.vstack([_apply(statistic, values, groups != batch[:, None]) for batch in batches])
     influence = without.mean(0) - without

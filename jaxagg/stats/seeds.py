@@ -1,5 +1,6 @@
 """Reads the seeds out of a result, whether it holds curves or a summary, finished or not."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -13,6 +14,7 @@ from .intervals import Interval
 Source: TypeAlias = xr.Dataset | xr.DataArray
 
 _TIMES = "episode", "step"
+CHECK = "{}_check"  # the variable of a summary that holds `check_value`
 
 
 def time_name(data: Source) -> str | None:
@@ -64,7 +66,9 @@ def final(result: Source, of: str = "regret") -> xr.DataArray:
             raise ValueError(
                 'with keep="summary", seeds have values only at the end of the run, which was cut off'
             )
-        return _stored_final(result, of)
+        last = _stored_final(result, of)
+        # Arithmetic with the times, such as result / result.episode, gives every variable that dimension.
+        return last.isel({time: -1}, drop=True) if (time := time_name(last)) else last
     values = per_seed(result, of, "final")
     time = time_name(values)
     return values.isel({time: -1}) if time else values
@@ -83,24 +87,64 @@ def _stored_final(result: Source, of: str) -> xr.DataArray:
     return per_seed(result[f"final_{of}"].assign_attrs(quantity(result, of)).rename(of), of, "final")
 
 
+def check_value(mean: Any, variance: Any) -> Any:
+    """A number that a summary keeps beside each mean and variance, to show whether they have been changed.
+
+    Arithmetic on a Dataset treats every variable alike, which is wrong for a variance. This function is far
+    from linear at every scale, so after such arithmetic the stored number is no longer its value.
+    """
+    deviation = np.sqrt(np.fmax(variance, 0))  # one seed has a variance of NaN
+    return np.log(np.hypot(mean, deviation) + np.abs(mean + deviation) + 1e-300)
+
+
+def with_checks(result: xr.Dataset) -> xr.Dataset:
+    """Gives a summary from the first release its check values, if its last point shows it to be unchanged."""
+    for of in ("regret", "reward"):
+        if is_summary(result, of) and CHECK.format(of) not in result:
+            with contextlib.suppress(ValueError, KeyError):
+                summarised_seeds(result, of)
+                values = check_value(result[f"{of}_mean"], result[f"{of}_variance"])
+                result = result.assign({CHECK.format(of): values.drop_attrs(deep=False)})
+    return result
+
+
 def summarised_seeds(result: Source, of: str) -> xr.DataArray:
     """The number of seeds behind a summary's curves, which must still be those of its final values."""
-    last, time = _stored_final(result, of), time_name(result)
-    seeds = last.count("seed")
-    is_changed = last.sizes["seed"] != result.attrs.get("num_seeds", last.sizes["seed"])
-    if saved_times(result) and _ends_with_the_run(result):
-        end = result.isel({time: -1}) if time else result
-        mean, variance = end[f"{of}_mean"], end[f"{of}_variance"]
-        scatter, rounding = ((last - mean) ** 2).sum("seed"), 1e-24 * (last**2).sum("seed")
-        wrong_mean = abs(last.sum("seed") - seeds * mean) > 1e-9 * abs(last).sum("seed")
-        is_changed |= (wrong_mean | (abs(scatter - (seeds - 1) * variance) > 1e-6 * scatter + rounding)).any()
-    if is_changed:
+    last, mean = _stored_final(result, of), result[f"{of}_mean"]
+    has_end, has_checks = saved_times(result) and _ends_with_the_run(result), CHECK.format(of) in result
+    if (
+        last.sizes["seed"] != result.attrs.get("num_seeds", last.sizes["seed"])
+        or time_name(last)
+        or "seed" in mean.dims
+        or (has_checks and _fails_checks(result, of))
+        or (has_end and _differs_from_final(result, of, last))
+    ):
         raise ValueError(
             f"{of}_mean and {of}_variance are not those of the seeds in final_{of}. A summary covers "
             "every seed as it was run, so seeds cannot be selected from it, and it cannot be rescaled "
             "or averaged. Do that to ja.stats.final(result), or rescale the band"
         )
-    return seeds
+    if not (has_end or has_checks):
+        raise ValueError(
+            f"this summary has neither its last time nor {CHECK.format(of)}, so nothing shows that it has "
+            "not been rescaled. Take the band of the whole summary, and select times from that"
+        )
+    return last.count("seed")
+
+
+def _fails_checks(result: Source, of: str) -> bool:
+    mean = result[f"{of}_mean"]
+    agrees = abs(check_value(mean, result[f"{of}_variance"]) - result[CHECK.format(of)]) <= 1e-11
+    return not (agrees | mean.isnull()).all()
+
+
+def _differs_from_final(result: Source, of: str, last: xr.DataArray) -> bool:
+    time, seeds = time_name(result), last.count("seed")
+    end = result.isel({time: -1}) if time else result
+    mean, variance = end[f"{of}_mean"], end[f"{of}_variance"]
+    scatter, rounding = ((last - mean) ** 2).sum("seed"), 1e-24 * (last**2).sum("seed")
+    wrong_mean = abs(last.sum("seed") - seeds * mean) > 1e-9 * abs(last).sum("seed")
+    return bool((wrong_mean | (abs(scatter - (seeds - 1) * variance) > 1e-6 * scatter + rounding)).any())
 
 
 def over_seeds(values: xr.DataArray, interval: Callable[[np.ndarray], Interval]) -> xr.Dataset:

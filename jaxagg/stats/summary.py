@@ -86,6 +86,19 @@ class Summary:
             self.count + other.count, *ends, mine + theirs, exponent, *_merged_bins(self, other)
         )
 
+    def at(self, points: np.ndarray) -> Self:
+        """The summary of some of the points, given by their increasing positions."""
+        point, place = np.divmod(self.bins, 1 << _KEY_BITS)
+        kept = np.isin(point, points)
+        return dataclasses.replace(
+            self,
+            least=self.least[points],
+            greatest=self.greatest[points],
+            sums=self.sums[:, points],
+            bins=(points.searchsorted(point[kept]) << _KEY_BITS) + place[kept],
+            bin_counts=self.bin_counts[kept],
+        )
+
     def __repr__(self) -> str:
         return f"Summary({self.count} seeds, {len(self.least)} points)"
 

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from .. import checks
 from ..learners.base import Learner
 from ..models.environment import Environment
 from .checkpoints import Checkpoint
@@ -58,6 +59,8 @@ def sweep(
     Returns:
         An `xarray.Dataset` with cumulative `regret` and `reward` over the axes, `seed`, and time.
     """
+    dry_run = checks.flag("dry_run", dry_run)
+    progress = None if progress is None else checks.flag("progress", progress)
     if checkpoint is not None and not isinstance(checkpoint, Checkpoint):
         checkpoint = Checkpoint(checkpoint)
     experiment = Experiment(

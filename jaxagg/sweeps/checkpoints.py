@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from .. import checks
-from ..results.header import Header
+from ..results.header import OTHER_SPLIT, Header
 from ..results.pieces import Piece
-from ..results.store import CheckpointError, Store
+from ..results.store import CheckpointError, Store, StoredRun
 
 KEPT_STATES_BYTES = 256 << 20
 
@@ -29,8 +29,8 @@ class Checkpoint:
         every: Seconds between writes. A batch that finishes is written at once.
         keep_states: Whether finished lanes keep their tables, so that the run can be made longer later.
             By default they do if all of them fit in 256 MiB.
-        trust_code: Resume your own code under another version of JAX or jaxagg, where a change to that code
-            cannot be detected.
+        trust_code: Your word that your own code is the same where that cannot be checked: under another
+            version of JAX or jaxagg, or if it has a callback. It covers an executor's workers too.
     """
 
     path: str | os.PathLike[str]
@@ -42,36 +42,52 @@ class Checkpoint:
         if not isinstance(self.path, str | os.PathLike) or not os.fspath(self.path):
             raise TypeError(f"checkpoint must be the path of a folder, or a ja.Checkpoint, not {self.path!r}")
         checks.number("every", self.every, 0)
+        checks.flag("trust_code", self.trust_code)
+        if self.keep_states is not None:
+            checks.flag("keep_states", self.keep_states)
 
     @property
     def folder(self) -> Path:
         return Path(self.path).expanduser()
 
 
-def stored_pieces(store: Store, header: Header, trust_code: bool) -> Iterator[Piece]:
-    """The checkpoint's pieces, on this run's save points, with states only where there is more to run.
+def run_to_continue(store: Store, header: Header, trust_code: bool) -> StoredRun | None:
+    """Of the stored runs that can be run on to give what a fresh run would, the one that has come furthest.
 
-    Raises unless running them on gives what a fresh run would.
+    It is None if the checkpoint holds nothing. If it holds no such run, this raises.
     """
-    if store.header is not None and store.files:
-        _check_same(store, store.header, header, trust_code)
-    wanted = np.sort(header.seeds)
-    for name in store.files.values():
+    refusals = []
+    for run in sorted((run for run in store.runs if run.files), key=store.work, reverse=True):
+        try:
+            _check_same(store, run.header, header, trust_code)
+            _check_pieces(store, run, header)
+        except _Misfit as refusal:
+            refusals.append(refusal)
+        else:
+            return run
+    if refusals:
+        raise CheckpointError(*refusals[-1].args)
+    return None
+
+
+def stored_pieces(store: Store, run: StoredRun, header: Header) -> Iterator[Piece]:
+    """A run's pieces, with states only where there is more to run.
+
+    Each gains the header's save points, and keeps all that it has passed, so the checkpoint forgets none.
+    """
+    for name in run.files.values():
         piece = store.read(name)
-        if len(
-            dropped := piece.seeds[wanted.take(wanted.searchsorted(piece.seeds), mode="clip") != piece.seeds]
-        ):
-            raise _refuse(
-                store, f"it has seed {dropped[0]}, which seeds= leaves out; ja.load reads it as it is"
-            )
-        _check_continues(store, piece, header)
         if piece.done == header.length:
             piece.states = None
-        yield piece.on_grid(header.times)
+        yield piece.on_grid(np.union1d(piece.times[piece.times <= piece.done], header.times))
 
 
-def _refuse(store: Store, reason: str) -> CheckpointError:
-    return CheckpointError(
+class _Misfit(Exception):
+    """A stored run is sound, but the run that is asked for cannot go on from it."""
+
+
+def _refuse(store: Store, reason: str) -> _Misfit:
+    return _Misfit(
         f"checkpoint {store.folder} does not fit this run: {reason}. To start afresh, use another path"
     )
 
@@ -79,17 +95,32 @@ def _refuse(store: Store, reason: str) -> CheckpointError:
 def _check_same(store: Store, stored: Header, header: Header, trust_code: bool) -> None:
     for difference in header.differences(stored):
         raise _refuse(store, f"it holds another experiment: {difference}")
-    if stored.code == header.code:
-        return
-    if not (stored.code and header.code) or stored.code[1] == header.code[1]:
-        raise _refuse(
-            store, "it holds another experiment: your own code, or a value that it reads, has changed"
-        )
-    if not trust_code:  # the text of a jaxpr changes with the libraries that make it
-        remedy = "if it has not changed, pass checkpoint=ja.Checkpoint(path, trust_code=True)"
-        raise _refuse(
-            store, f"your own code cannot be compared with what ran under {stored.code[1]}; {remedy}"
-        )
+    if header.is_other_split(stored):
+        raise _refuse(store, OTHER_SPLIT)
+    remedy = "if it has not changed, pass checkpoint=ja.Checkpoint(path, trust_code=True)"
+    if stored.code != header.code:
+        if not (stored.code and header.code) or stored.code[1] == header.code[1]:
+            raise _refuse(
+                store, "it holds another experiment: your own code, or a value that it reads, has changed"
+            )
+        if not trust_code:  # the text of a jaxpr changes with the libraries that make it
+            raise _refuse(
+                store, f"your own code cannot be compared with what ran under {stored.code[1]}; {remedy}"
+            )
+    if (header.has_callbacks or stored.has_callbacks) and not trust_code:
+        raise _refuse(store, f"your own code has a callback, in which a change cannot be seen; {remedy}")
+
+
+def _check_pieces(store: Store, run: StoredRun, header: Header) -> None:
+    wanted = np.sort(header.seeds)
+    for name in run.files.values():
+        piece = store.read(name)
+        dropped = piece.seeds[wanted.take(wanted.searchsorted(piece.seeds), mode="clip") != piece.seeds]
+        if len(dropped):
+            raise _refuse(
+                store, f"it has seed {dropped[0]}, which seeds= leaves out; ja.load reads it as it is"
+            )
+        _check_continues(store, piece, header)
 
 
 def _check_continues(store: Store, piece: Piece, header: Header) -> None:
@@ -104,8 +135,7 @@ def _check_continues(store: Store, piece: Piece, header: Header) -> None:
             store,
             f"its lanes finished at {piece.done:,} {units} and kept no states; to extend a run, {remedy}",
         )
-    unsaved = np.setdiff1d(header.times[header.times <= piece.done], piece.times)
-    if len(unsaved) or (piece.summaries and len(header.times) != len(piece.times)):
+    if len(np.setdiff1d(header.times[header.times <= piece.done], piece.times)):
         raise _refuse(
             store, f"it was saved at other times; pass a save_at= that agrees with it up to {piece.done:,}"
         )
@@ -114,12 +144,11 @@ def _check_continues(store: Store, piece: Piece, header: Header) -> None:
 class Saver:
     """Writes pieces when they finish, when the timer says so, and before a signal takes effect."""
 
-    def __init__(self, store: Store, header: Header, every: float) -> None:
+    def __init__(self, store: Store, every: float) -> None:
         self.store, self.every = store, every
         self.written_at = time.monotonic()
         self.handlers: dict[int, Any] = {}
         self.pending: int | None = None
-        store.begin(header)
 
     @property
     def due(self) -> bool:

@@ -10,7 +10,7 @@ import xarray as xr
 from ..results.dataset import Collector
 from ..results.store import Store
 from . import memory
-from .checkpoints import KEPT_STATES_BYTES, Checkpoint, Saver, stored_pieces
+from .checkpoints import KEPT_STATES_BYTES, Checkpoint, Saver, run_to_continue, stored_pieces
 from .experiment import Experiment
 from .jobs import jobs_for
 from .runners import Workers, progress_bar, run_here
@@ -21,11 +21,14 @@ def execute(
 ) -> xr.Dataset:
     header, collector = experiment.header, Collector(experiment.header)
     workers = None if executor is None else Workers(executor)
+    if workers and header.has_callbacks and not (checkpoint and checkpoint.trust_code):
+        workers.check_in_this_process()
     started, taken, saver = [], np.zeros(collector.lanes, bool), None
     with contextlib.ExitStack() as stack:
         if checkpoint:
             store = stack.enter_context(Store.for_writing(checkpoint.folder))
-            for piece in stored_pieces(store, header, checkpoint.trust_code):
+            base = run_to_continue(store, header, checkpoint.trust_code)
+            for piece in stored_pieces(store, base, header) if base else ():
                 taken[collector.where(piece)] = True
                 if piece.finished:
                     collector.add(piece)
@@ -35,13 +38,16 @@ def execute(
         jobs = deque(jobs_for(experiment, taken, started, _keeps_states(experiment, checkpoint), workers))
         started.clear()  # the jobs hold them now, and let each go when it is done
         if checkpoint:
-            saver = Saver(store, header, checkpoint.every)
+            store.begin(header, base)
+            saver = Saver(store, checkpoint.every)
             stack.enter_context(saver.holding_signals())
         total = taken.size * header.length
         left = sum(job.piece.lanes * (header.length - job.piece.done) for job in jobs)
         bar = stack.enter_context(progress_bar(total, total - left, progress))
         for piece in (workers.run if workers else run_here)(jobs, saver, bar.update):
             collector.add(piece)
+        if checkpoint:
+            store.finish()
     experiment.review(result := collector.dataset())
     return result
 

@@ -1,5 +1,6 @@
 """From the arguments of a sweep to an experiment that has passed every check."""
 
+import dataclasses
 import logging
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -13,7 +14,7 @@ from ..results.header import Header, label_of
 from ..rollout import outputs
 from ..rollout.loop import Setting
 from ..rollout.meters import Meter, meter_for
-from ..rollout.simulate import prepare, run_length, save_points
+from ..rollout.simulate import points_to_list, prepare, run_length, save_points
 from . import memory
 from .describe import describe, facts, own_code
 from .grid import Grid, checked_seeds, listed, shard_of
@@ -47,17 +48,18 @@ class Experiment:
         self.batch_lanes = None if batch_lanes is None else checks.count("batch_lanes", batch_lanes)
         keep, record = checks.choice("keep", keep, ("curves", "summary")), outputs.output_names(record)
         length, unit = run_length(episodes, steps), "episode" if steps is None else "step"
-        grid, times = Grid(axes), save_points(save_at, length)
+        grid, is_shard = Grid(axes), shard is not None
         seeds, shard_note = shard_of(checked_seeds(seeds), shard)
-        sizes = grid.size, len(seeds), len(times), keep, shard is not None
-        memory.fitting_result_bytes(*sizes)  # before any setting is built
+        # Before the save points are listed, and again before any setting is built.
+        memory.fitting_result_bytes(grid.size, len(seeds), points_to_list(save_at, length), keep, is_shard)
+        times = save_points(save_at, length)
+        memory.fitting_result_bytes(grid.size, len(seeds), len(times), keep, is_shard)
 
         def prepared(env: Any, learner: Any) -> Setting:
             return outputs.equipped(prepare(env, learner, unit, length, regret, comparator), record)
 
         settings = _with_one_kind_of_regret(list(grid.settings(setup, prepared)), grid)
         self.groups = grouped(settings, record)
-        self.result_bytes = memory.fitting_result_bytes(*sizes, max(map(memory.output_bytes, self.groups)))
         self.advice = _advice(settings, grid, length)
         given = {} if comparator is None else {"comparator": float(comparator)}
         self.header = Header(
@@ -73,7 +75,20 @@ class Experiment:
             record=record,
             shard=shard_note,
             code=own_code(self.groups),
+            has_callbacks=any(g.runs_users_code and g.process.has_callbacks for g in self.groups),
+            float32_axes=grid.float32_axes,
         )
+        self.result_bytes = self._fitting_result_bytes()
+
+    def _fitting_result_bytes(self) -> int:
+        header, outputs = self.header, max(map(memory.output_bytes, self.groups))
+        sizes = len(header.settings), len(header.seeds), len(header.times)
+        return memory.fitting_result_bytes(*sizes, header.keep, header.shard is not None, outputs)
+
+    def also_save_at(self, times: np.ndarray) -> None:
+        """Adds save points, none of them after the run's end."""
+        self.header = dataclasses.replace(self.header, times=np.union1d(self.header.times, times))
+        self.result_bytes = self._fitting_result_bytes()
 
     def announce(self) -> None:
         """Says, a line each, what would otherwise surprise the user after the run."""

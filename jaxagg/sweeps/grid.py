@@ -3,32 +3,42 @@
 import inspect
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from typing import Any
 
 import numpy as np
 
 from .. import checks
+from ..engines import host
 from ..pytree import brief
 from ..results.dataset import RESERVED
 from ..results.header import label_of, short_hash
 from ..rollout.simulate import MAX_SEED
 
 MAX_SETTINGS = 10**6
+# `result.sel(method=...)` and the like take these for options of their own, and select nothing.
+_XARRAY_KEYWORDS = frozenset({"method", "tolerance", "drop", "indexers", "missing_dims", "self"})
+_NARROW_FLOATS = "float32", "float16", "bfloat16"
+_BYTES_A_SEED = 64  # while a list of seeds is checked
 
 
 class Grid:
     """Attributes:
     values: For each axis, what `setup` is called with.
     labels: For each axis, what the result shows.
+    float32_axes: The axes whose labels were all given in float32.
     """
 
     def __init__(self, axes: Mapping[str, Any]) -> None:
         if not isinstance(axes, Mapping):
             raise TypeError(f'axes must map names to values, such as {{"epsilon": [0, 0.1]}}, not {axes!r}')
-        pairs = {name: _axis(name, values) for name, values in axes.items()}
-        self.labels = {name: labels for name, (labels, _) in pairs.items()}
+        pairs = {name: _axis(name, given) for name, given in axes.items()}
         self.values = {name: values for name, (_, values) in pairs.items()}
+        self.float32_axes = tuple(name for name, (keys, _) in pairs.items() if _all_float32(keys))
+        self.labels = {
+            name: _distinct(name, list(map(float if name in self.float32_axes else _label, keys)))
+            for name, (keys, _) in pairs.items()
+        }
         self.size = checks.count(
             "the number of settings", math.prod(map(len, self.values.values())), most=MAX_SETTINGS
         )
@@ -56,17 +66,40 @@ class Grid:
 
 
 def _axis(name: Any, given: Any) -> tuple[list[Any], list[Any]]:
+    """What the axis's values are called, as that was given, and the values."""
     if not isinstance(name, str) or not name.isidentifier():
         raise ValueError(f"an axis is named for an argument of setup, so it cannot be {name!r}")
     if name in RESERVED:
         raise ValueError(f"an axis cannot be named {name!r}, which the result uses for its own data")
+    if name in _XARRAY_KEYWORDS:
+        raise ValueError(
+            f"an axis cannot be named {name!r}: xarray takes that word for an option, so it could not be "
+            f"selected. Choose another name, such as '{name}_name'"
+        )
     if isinstance(given, str | set | frozenset) or not isinstance(given, Iterable):
         raise TypeError(
             f"axis {name!r} must be a list of values, or a dict of labels to values, not {given!r}"
         )
-    values = list(given.values()) if isinstance(given, Mapping) else list(map(_plain, given))
-    labels = list(map(_label, given if isinstance(given, Mapping) else values))
-    if not values:
+    if isinstance(given, Sized):
+        checks.count(f"the length of axis {name!r}", len(given), 0, MAX_SETTINGS)
+    if isinstance(given, Mapping):
+        return list(given), list(given.values())
+    if _is_float32(given):  # a pandas Series would hand out its entries as Python's floats
+        given = np.asarray(given)
+    keys = list(itertools.islice(given, MAX_SETTINGS + 1))  # an iterator may have no end
+    return keys, list(map(_plain, keys))
+
+
+def _is_float32(value: Any) -> bool:
+    return str(getattr(value, "dtype", "")) == "float32"
+
+
+def _all_float32(keys: list[Any]) -> bool:
+    return all(_is_float32(key) and np.ndim(key) == 0 for key in keys)
+
+
+def _distinct(name: str, labels: list[Any]) -> list[Any]:
+    if not labels:
         raise ValueError(f"axis {name!r} is empty")
     if any(label != label for label in labels):
         raise ValueError(f"axis {name!r} has a NaN")
@@ -75,7 +108,7 @@ def _axis(name: Any, given: Any) -> tuple[list[Any], list[Any]]:
         raise ValueError(
             f"axis {name!r} has {twice!r} twice. To name values yourself, give a dict of labels to values"
         )
-    return labels, values
+    return labels
 
 
 def _plain(value: Any) -> Any:
@@ -84,10 +117,19 @@ def _plain(value: Any) -> Any:
 
 def _label(value: Any) -> Any:
     """The value itself if a file can hold it, and otherwise its name."""
+    if getattr(value, "shape", None) == () and str(getattr(value, "dtype", "")) in _NARROW_FLOATS:
+        return _as_typed(np.asarray(value))
     value = _plain(value)
     if isinstance(value, list | tuple):
         return tuple(map(_label, value))
     return value if value is None or type(value) in (bool, int, float, str) else brief(value)
+
+
+def _as_typed(number: np.ndarray) -> float:
+    """The shortest decimal that rounds to a narrow float."""
+    decimals = (float(f"{float(number):.{digits}g}") for digits in range(1, 10))
+    with np.errstate(over="ignore"):
+        return next((x for x in decimals if number.dtype.type(x) == number), float(number))
 
 
 def checked_seeds(seeds: Any) -> range | np.ndarray:
@@ -97,6 +139,10 @@ def checked_seeds(seeds: Any) -> range | np.ndarray:
             checks.count("the first seed", seeds.start, 0),
             checks.count("seeds", seeds.stop, most=MAX_SEED + 1),
         )
+    if isinstance(seeds, range):
+        if len(seeds) * _BYTES_A_SEED > host.free_memory():
+            raise ValueError(f"seeds has {len(seeds):,} entries, more than memory can hold. Use fewer seeds")
+        seeds = np.arange(seeds.start, seeds.stop, seeds.step)
     if np.ndim(seeds) == 0:
         return range(checks.count("seeds", seeds, most=MAX_SEED + 1))
     array = checks.finite_array("seeds", seeds)

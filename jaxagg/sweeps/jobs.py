@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..results.pieces import Piece
-from . import memory
+from . import forking, memory
 from .experiment import Experiment, log
 from .groups import Group
 from .placement import Placement, place
@@ -24,16 +24,21 @@ def jobs_for(
 ) -> Iterator[Job]:
     """Jobs for the pieces that have `started`, and for the lanes [settings, seeds] not yet `taken`."""
     header, said = experiment.header, set()
+    is_forked = workers.call(forking.has_inherited_xla) if workers else forking.has_inherited_xla()
     for group in experiment.groups:
         numbers = np.array(list(group.settings))
         pieces = [piece for piece in started if piece.settings[0] in group.settings]
         if taken[numbers].all() and not pieces:
             continue
         asked = experiment.engine, len(numbers), len(header.seeds)
+        if is_forked:
+            forking.check_needs_no_xla(group, experiment.engine, workers is not None)
         if workers:
             placement, reason, device = workers.call(_survey, group.subset(numbers[:1]), *asked)
         else:
             placement, reason, device = _survey(group, *asked)
+        if is_forked:  # "auto" may have chosen scan
+            forking.check_needs_no_xla(group, placement.name, workers is not None)
         if reason and reason not in said:
             said.add(reason)
             log.warning("jaxagg: %s", reason)

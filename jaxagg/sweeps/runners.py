@@ -3,7 +3,9 @@
 import concurrent.futures
 import dataclasses
 import math
+import os
 import sys
+import uuid
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -19,6 +21,7 @@ with warnings.catch_warnings(action="ignore"):  # in a notebook without widgets 
     from tqdm.auto import tqdm
 
 _TASK_SECONDS = 20.0  # the most work that is lost with a worker
+_MODULE_ID = uuid.uuid4()  # processes on two machines may have the same number
 
 
 def progress_bar(total: int, done: int, wanted: bool | None) -> tqdm:
@@ -89,6 +92,10 @@ def _halve(job: Job, jobs: deque[Job], saver: Saver | None) -> None:
     jobs.extendleft(dataclasses.replace(job, piece=half) for half in reversed(halves))
 
 
+def _process_id() -> tuple[uuid.UUID, int]:
+    return _MODULE_ID, os.getpid()
+
+
 class Workers:
     """A Dask client, or any `concurrent.futures.Executor`."""
 
@@ -110,6 +117,14 @@ class Workers:
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         return self.executor.submit(function, *arguments).result()
+
+    def check_in_this_process(self) -> None:
+        """Raises unless the workers are this process's own threads, which are sure to share a callback."""
+        if self.client is not None or self.call(_process_id) != _process_id():
+            raise ValueError(
+                "your own code has a callback, which cannot be compared with a worker's copy. If the workers "
+                "have the same code and values, pass checkpoint=ja.Checkpoint(path, trust_code=True)"
+            )
 
     def run(self, jobs: deque[Job], saver: Saver | None, report: Callable[[int], Any]) -> Iterator[Piece]:
         """Like `run_here`. A task runs a piece for a while and hands it back to be saved."""

@@ -1,4 +1,6 @@
+import errno
 import os
+import re
 import signal
 import time
 from pathlib import Path
@@ -107,6 +109,47 @@ def test_nothing_is_replaced_by_less_or_by_something_else(jaxagg, worked, monkey
     assert not worked
 
 
+def test_a_longer_run_keeps_every_saved_time(jaxagg):
+    command = "run river.toml --set learner.planned_episodes=100"
+    jaxagg(command)
+    assert "saved at episode 1," in jaxagg.refuses(f"{command} --episodes 80 --set run.save_at=2")
+    for more in "--episodes 400", "--episodes 400 --seeds 5":
+        jaxagg(f"{command} {more}")
+    times = sorted({*range(1, 41), *in_python(100, episodes=400).episode.values})
+    xr.testing.assert_identical(ja.load("river.nc"), in_python(100, episodes=400, seeds=5, save_at=times))
+
+
+def test_what_the_user_added_to_a_result_is_not_replaced(jaxagg):
+    result = in_python()
+    for changed, name in [
+        (result.assign(regret_mean=result.regret.mean("seed")), "regret_mean"),
+        (result.assign_coords(hours=result.episode / 60), "hours"),
+        (result.assign_attrs(note=None), "note"),
+        (result.assign(regret=result.regret.assign_attrs(units="euros")), "units"),
+    ]:
+        ja.save(changed, "river.nc")
+        assert f"of your own, {name!r}" in jaxagg.refuses("run river.toml --seeds 8")
+
+
+@pytest.mark.parametrize("writer", ["pandas.DataFrame.to_csv", "jaxagg.results.netcdf.write"])
+def test_a_full_disk_leaves_the_old_result_and_its_table(jaxagg, monkeypatch, writer):
+    def full(*arguments, **options):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    jaxagg("run river.toml --csv river.csv --no-checkpoint")
+    monkeypatch.setattr("jaxagg.cli.outputs._is_export", lambda *_: True)  # the disk fills after this check
+    monkeypatch.setattr(writer, full)
+    said = jaxagg.refuses("run river.toml --csv river.csv --no-checkpoint --seeds 8")
+    assert re.search(r"/river\.\w+: No space", said)
+
+
+def test_no_shard_takes_more_seeds(jaxagg):
+    for number in 1, 2:
+        jaxagg(f"run river.toml --shard {number}/2")
+    for options in "1/2", "2/2", "1/2 --no-checkpoint":
+        assert "shard of other seeds" in jaxagg.refuses(f"run river.toml --seeds 8 --shard {options}")
+
+
 def test_a_file_that_appears_during_the_run_is_kept(jaxagg, monkeypatch, capsys):
     segment = Stepper.segment
     monkeypatch.setattr(
@@ -115,6 +158,7 @@ def test_a_file_that_appears_during_the_run_is_kept(jaxagg, monkeypatch, capsys)
     assert main(["run", "river.toml"]) == 1
     assert "will not replace" in capsys.readouterr().err
     assert Path("river.nc").read_text() == "mine"
+    xr.testing.assert_identical(ja.load("river.2.nc"), in_python())
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

@@ -8,6 +8,7 @@ import sys
 import time
 
 import interruptible
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -121,6 +122,84 @@ def test_more_seeds_and_episodes_extend_a_run(keep, tmp_path, work):
         assert sum(work) == new_work
 
 
+def extensible(episodes, seeds=4, **options):
+    learner = ja.learners.AQUCB(bonus_scale=0.01, planned_episodes=300)
+    return ja.run(ENV, learner, episodes=episodes, seeds=seeds, record="counts", **options)
+
+
+@pytest.mark.parametrize("keep", ["curves", "summary"])
+@pytest.mark.parametrize(("episodes", "seeds"), [(900, 4), (300, 8)])
+def test_a_finished_run_stays_whole_until_its_extension_has_finished(
+    keep, episodes, seeds, tmp_path, monkeypatch, work
+):
+    options = {"keep": keep, "save_at": [100, 300], "checkpoint": ja.Checkpoint(tmp_path, every=0)}
+    finished = extensible(300, **options)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        stop_after_writes(patch, 2, KeyboardInterrupt())
+        extensible(episodes, seeds, **options)
+    xr.testing.assert_identical(ja.load(tmp_path), finished)
+    so_far, work[:] = ja.load(tmp_path, latest=True), []
+    assert (so_far.length, so_far.num_seeds) == (episodes, seeds) and so_far.finished_lanes < seeds
+    xr.testing.assert_identical(extensible(300, **options), finished)
+    assert not work
+    extended = extensible(episodes, seeds, **options)
+    assert sum(work) == episodes * seeds - 4 * (300 + 2 * 60)  # nor was the extension's work lost
+    xr.testing.assert_identical(extended, extensible(episodes, seeds, **options | {"checkpoint": None}))
+    xr.testing.assert_identical(ja.load(tmp_path), extended)
+    assert len(contents(tmp_path)) == 2 + seeds // 4
+
+
+def test_an_extension_that_was_too_long_can_be_given_up_for_a_shorter(tmp_path, monkeypatch, work):
+    extensible(100, checkpoint=tmp_path, save_at=[100])
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        stop_after_writes(patch, 2, KeyboardInterrupt())
+        extensible(1e9, checkpoint=ja.Checkpoint(tmp_path, every=0), save_at=[100])
+    fresh, work[:] = extensible(150, save_at=[100]), []
+    xr.testing.assert_identical(extensible(150, checkpoint=tmp_path, save_at=[100]), fresh)
+    xr.testing.assert_identical(ja.load(tmp_path), fresh)
+    assert sum(work) == 4 * 50
+
+
+@pytest.mark.parametrize("keep", ["curves", "summary"])
+def test_a_checkpoint_forgets_no_save_point(keep, tmp_path, work):
+    extensible(100, save_at=100, keep=keep, checkpoint=tmp_path)
+    last = ja.Checkpoint(tmp_path, keep_states=False)
+    for save_at, new_work in [([50, 150], 400), ([*range(1, 101), 150], 0), ([7], 0)]:
+        fresh, work[:] = extensible(200, save_at=save_at, keep=keep), []
+        xr.testing.assert_identical(extensible(200, save_at=save_at, keep=keep, checkpoint=last), fresh)
+        assert sum(work) == new_work
+
+
+def test_a_shard_takes_no_more_seeds(tmp_path):
+    extensible(10, shard=(1, 2), checkpoint=tmp_path)
+    before = contents(tmp_path)
+    with pytest.raises(ja.CheckpointError, match="shard of other seeds"):
+        extensible(10, 8, shard=(1, 2), checkpoint=tmp_path)
+    assert contents(tmp_path) == before
+
+
+def test_a_callback_is_taken_for_the_same_only_on_the_users_word(tmp_path):
+    def bonus(n):
+        return jax.pure_callback(
+            np.reciprocal, jax.ShapeDtypeStruct((), n.dtype), n, vmap_method="expand_dims"
+        )
+
+    def run(**options):
+        return ja.run(ENV, ja.learners.AQUCB(bonus=bonus), episodes=2, seeds=2, **options)
+
+    trusted, first = (
+        ja.Checkpoint(tmp_path / "1", trust_code=True),
+        run(shard=(1, 2), checkpoint=tmp_path / "1"),
+    )
+    with pytest.raises(ja.CheckpointError, match="has a callback"):
+        run(shard=(1, 2), checkpoint=tmp_path / "1")
+    xr.testing.assert_identical(run(shard=(1, 2), checkpoint=trusted), first)
+    shards = [tmp_path / "1", run(shard=(2, 2))]
+    with pytest.raises(ValueError, match="with a callback"):
+        ja.merge(shards)
+    assert ja.merge(shards, trust_code=True).seed.values.tolist() == [0, 1]
+
+
 def test_a_stream_extends_across_restarts(tmp_path):
     def run(steps, **options):
         return ja.run(
@@ -212,6 +291,10 @@ def flip(path):
     path.write_bytes(data)
 
 
+def rename_an_array(path):
+    path.write_bytes(path.read_bytes().replace(b"state.0", b"stale.0"))
+
+
 def newer_format(path):
     path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 99}))
 
@@ -220,6 +303,7 @@ def newer_format(path):
     ("pattern", "harm", "message"),
     [
         ("piece*", flip, "damaged"),
+        ("piece*", rename_an_array, "fails its checksum"),
         ("piece*", lambda path: path.write_bytes(path.read_bytes()[:300]), "damaged"),
         ("piece*", lambda path: path.unlink(), "damaged"),
         ("header*", flip, "damaged"),

@@ -5,8 +5,12 @@ import importlib
 import multiprocessing
 import os
 import signal
-from concurrent.futures import ProcessPoolExecutor
+import threading
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
+import jax
+import jax.numpy as jnp
+import numpy as np
 import pytest
 import xarray as xr
 from interruptible import ENV, sweep
@@ -34,6 +38,50 @@ def test_merge_refuses_what_is_not_one_whole_run():
     ]:
         with pytest.raises(ValueError, match=message):
             ja.merge(shards)
+
+
+def test_merge_keeps_what_the_user_added_or_refuses_it():
+    first, second = (sweep(shard=(number, 2)) for number in (1, 2))
+    merged = ja.merge(
+        [first.assign(mine=2 * first.regret), second.assign(mine=2 * second.regret).assign_attrs(a=1)]
+    )
+    assert merged.mine.equals(2 * sweep().regret) and merged.a == 1
+    with pytest.raises(ValueError, match="'regret_mean' that has no seeds"):
+        ja.merge([shard.assign(regret_mean=shard.regret.mean("seed")) for shard in (first, second)])
+
+
+def called_back(n):
+    return jax.pure_callback(np.reciprocal, jax.ShapeDtypeStruct((), n.dtype), n, vmap_method="expand_dims")
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.skipif(not hasattr(os, "fork") or jax.default_backend() != "cpu", reason="needs fork and a CPU")
+def test_a_forking_executor_works_or_is_refused():
+    plain = ja.learners.AQUCB(bonus_scale=jnp.float32(0.01))
+    run = functools.partial(ja.run, ENV, episodes=20, seeds=2)
+    expected, pool = run(plain), ProcessPoolExecutor(1, multiprocessing.get_context("fork"))
+    worker = pool.submit(os.getpid).result()
+    watch = threading.Timer(60, os.kill, (worker, signal.SIGKILL))  # so that a hang fails the test
+    watch.start()
+    try:
+        xr.testing.assert_identical(run(plain, executor=pool), expected)
+        for learner, options, cause in [
+            (plain, {"engine": "scan"}, "scan engine needs XLA"),
+            (plain, {"record": "q"}, "record= needs XLA"),
+            (ja.learners.AQUCB(bonus=jnp.reciprocal), {}, "own code may need XLA"),
+            (ja.learners.AQUCB(bonus=called_back), {}, "has a callback"),
+        ]:
+            with pytest.raises(ValueError, match=cause):
+                run(learner, executor=pool, **options)
+    finally:
+        watch.cancel()
+        pool.shutdown()
+
+
+def test_threads_share_a_callback():
+    run = functools.partial(ja.run, ENV, ja.learners.AQUCB(bonus=called_back), episodes=2)
+    with ThreadPoolExecutor(1) as pool:
+        assert run(executor=pool).finished_lanes == 1
 
 
 def test_shards_of_other_code_do_not_merge():
