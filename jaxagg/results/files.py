@@ -33,10 +33,13 @@ def save(result: xr.Dataset, path: str | os.PathLike[str]) -> None:
     if path.suffix.lower() == ".csv":
         raise ValueError(f"save writes netCDF; for {path.name} use ja.export_csv")
     stored = result.drop_encoding().assign_attrs({_VERSION: FORMAT})
-    for name, labels in result.coords.items():
-        if labels.dtype == object and not all(isinstance(label, str) for label in labels.values.flat):
-            text = np.vectorize(json.dumps, [object])(labels.values)
-            stored = stored.assign_coords({name: (labels.dims, text, labels.attrs | {_ENCODED: "json"})})
+    for name, index in result.indexes.items():
+        if isinstance(index, pd.MultiIndex):
+            raise ValueError(f"netCDF cannot hold the stacked dimension {name!r}; unstack it first")
+    for name, variable in result.variables.items():
+        if variable.dtype == object and not all(isinstance(value, str) for value in variable.values.flat):
+            text = np.vectorize(json.dumps, [object])(variable.values)
+            stored[name] = variable.dims, text, variable.attrs | {_ENCODED: "json"}
     with atomically(path) as temporary:
         netcdf.write(_with_attributes(stored, attributes.encoded), temporary)
 
@@ -64,13 +67,11 @@ def load(path: str | os.PathLike[str], *, latest: bool = False) -> xr.Dataset:
     if version > FORMAT:
         raise ValueError(f"{path} has format {version}; upgrade jaxagg to read it")
     result = _with_attributes(result, attributes.decoded)
-    for name, labels in list(result.coords.items()):
-        if labels.attrs.pop(_ENCODED, None):
-            values = np.fromiter(
-                (tupled(json.loads(text)) for text in labels.values.flat), object, labels.size
-            )
-            result = result.assign_coords({name: labelled_by(labels.dims, values.reshape(labels.shape))})
-            result[name].attrs = labels.attrs
+    for name, variable in list(result.variables.items()):
+        if variable.attrs.pop(_ENCODED, None):
+            values = np.fromiter((tupled(json.loads(text)) for text in variable.values.flat), object)
+            replacement = *labelled_by(variable.dims, values.reshape(variable.shape)), variable.attrs
+            result = (result.assign_coords if name in result.coords else result.assign)({name: replacement})
     return result if is_sealed else with_checks(result)
 
 

@@ -25,7 +25,7 @@ FACTS = (
 # Why a shard cannot take more seeds, and what to do instead.
 OTHER_SPLIT = (
     "it is a shard of other seeds, and a change of seeds or shards moves seeds from one shard to another. "
-    "Run only the new seeds, under another name, and join the two merged results with xarray.concat"
+    "Give the new seeds a run of their own, under another name"
 )
 
 

@@ -156,6 +156,16 @@ def test_own_attributes_come_back_as_they_were(tmp_path):
     assert xr.load_dataset(tmp_path / "result.nc").attrs["grid"].tolist() == [1, 2.5]
 
 
+def test_own_variables_come_back_or_are_refused(tmp_path):
+    result = sweep({"k": [None, "a"]})
+    noted = result.assign(note=("k", np.array([None, 2], object)), verdict=("k", np.array([True, None])))
+    ja.save(noted, tmp_path / "result.nc")
+    loaded = ja.load(tmp_path / "result.nc")
+    assert (loaded.note.values.tolist(), loaded.verdict.values.tolist()) == ([None, 2], [True, None])
+    with pytest.raises(ValueError, match="unstack"):
+        ja.save(result.stack(lane=["k", "seed"]), tmp_path / "result.nc")
+
+
 def test_a_table_never_replaces_a_result(tmp_path):
     result = sweep({})
     ja.save(result, tmp_path / "result.h5")
