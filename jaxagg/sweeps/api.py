@@ -11,6 +11,7 @@ from .checkpoints import Checkpoint
 from .dry_run import plan
 from .execution import execute
 from .experiment import Experiment
+from .forking import fork_now
 
 
 def sweep(
@@ -63,6 +64,8 @@ def sweep(
     progress = None if progress is None else checks.flag("progress", progress)
     if checkpoint is not None and not isinstance(checkpoint, Checkpoint):
         checkpoint = Checkpoint(checkpoint)
+    if not dry_run:
+        fork_now(executor)
     experiment = Experiment(
         setup,
         axes,

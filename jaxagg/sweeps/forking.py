@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+from typing import Any
 
 import jax
 from jax._src import xla_bridge
@@ -33,6 +34,13 @@ if hasattr(os, "register_at_fork"):
 def has_inherited_xla() -> bool:
     """Whether this is such a process."""
     return _inherited
+
+
+def fork_now(executor: Any) -> None:
+    """Has a pool that forks at its first task do so now, since preparing a run may start XLA."""
+    context = getattr(executor, "_mp_context", None)
+    if context is not None and context.get_start_method() == "fork":
+        executor.submit(has_inherited_xla).result()
 
 
 def check_needs_no_xla(group: Group, engine: str, is_traced_there: bool) -> None:

@@ -5,6 +5,8 @@ import importlib
 import multiprocessing
 import os
 import signal
+import subprocess
+import sys
 import threading
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
@@ -76,6 +78,22 @@ def test_a_forking_executor_works_or_is_refused():
     finally:
         watch.cancel()
         pool.shutdown()
+
+
+FORKED_IN_TIME = """
+import concurrent.futures, multiprocessing, jax.numpy as jnp, jaxagg as ja
+def setup():
+    return ja.envs.river_swim(horizon=2), ja.learners.AQUCB(bonus_scale=float(jnp.ones(2).sum()) / 200)
+with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+    result = ja.sweep(setup, {}, episodes=3, record="counts", executor=pool)
+print(result.identical(ja.sweep(setup, {}, episodes=3, record="counts")))
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_workers_are_forked_before_setup_can_start_xla():
+    done = subprocess.run([sys.executable, "-c", FORKED_IN_TIME], capture_output=True, text=True, timeout=60)
+    assert done.stdout == "True\n", done.stderr
 
 
 def test_threads_share_a_callback():
