@@ -13,6 +13,9 @@ from .pytree import Array
 
 # Rows typed to five decimals, or computed in float32, miss 1 by less than this.
 ROW_SUM_TOLERANCE = 1e-5
+# A probability found as 1 minus the others may fall below 0 by this much, in float32.
+RESIDUE = 1e-6
+REWARD_RULE = "every entry must be finite, or -inf for a missing action"
 
 
 def is_traced(tree: Any) -> bool:
@@ -82,24 +85,34 @@ def entry(name: str, index: tuple[Any, ...]) -> str:
     return f"{name}[{', '.join(map(str, index))}]" if index else name
 
 
-def _real_array(name: str, values: Any) -> np.ndarray:
+def real_array(name: str, values: Any) -> np.ndarray:
+    """A float64 copy of an array, or of nested lists of real numbers."""
+    parts = values if isinstance(values, list | tuple) else [values]
+    if any(hasattr(part, "filled") and np.ma.is_masked(part) for part in parts):
+        raise ValueError(
+            f"{name} has masked entries. Say what they are with .filled(): 0 for a probability, and -np.inf "
+            "for the reward of a missing action"
+        )
     try:
-        return np.asarray(values).astype(np.float64, casting="same_kind")
+        array = np.asarray(values)
+        if array.dtype == object and all(isinstance(value, numbers.Real) for value in array.flat):
+            return array.astype(np.float64)  # such as fractions
+        return array.astype(np.float64, casting="same_kind")
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must be a rectangular array of real numbers ({error})") from None
 
 
 def finite_array(name: str, values: Any) -> np.ndarray:
     """A float64 copy with no NaN or infinity."""
-    array = _real_array(name, values)
+    array = real_array(name, values)
     refuse_entries(name, array, ~np.isfinite(array), "every entry must be finite")
     return array
 
 
 def reward_array(name: str, values: Any) -> np.ndarray:
     """A float64 copy whose entries are finite, or −inf for an action that is not offered."""
-    array = _real_array(name, values)
-    refuse_entries(name, array, ~(array < np.inf), "every entry must be finite, or -inf for a missing action")
+    array = real_array(name, values)
+    refuse_entries(name, array, ~(array < np.inf), REWARD_RULE)
     return array
 
 
@@ -111,14 +124,20 @@ def index_array(name: str, values: Any, size: int) -> np.ndarray:
     return array.astype(np.int32)
 
 
-def distributions(name: str, values: Any) -> np.ndarray:
-    """Probabilities over the last axis, with rounding in their sums removed."""
+def wrong_sum(place: str, total: float, if_empty: str = "") -> ValueError:
+    advice = f". {if_empty}" if if_empty and total < ROW_SUM_TOLERANCE else ""
+    return ValueError(f"{place} sums to {total:.8g}, but must sum to 1{advice}")
+
+
+def distributions(name: str, values: Any, if_empty: str = "") -> np.ndarray:
+    """Probabilities over the last axis, with rounding removed. `if_empty` is advice for a row of zeros."""
     array = finite_array(name, values)
-    refuse_entries(name, array, array < 0, "probabilities cannot be negative")
+    refuse_entries(name, array, array < -RESIDUE, "probabilities cannot be negative")
+    array[array < 0] = 0
     sums = array.sum(-1)
     bad = np.abs(sums - 1) > ROW_SUM_TOLERANCE
     if bad.any():
         index = np.unravel_index(bad.argmax(), bad.shape)
-        raise ValueError(f"{entry(name, index)} sums to {sums[index]:.8g}, but must sum to 1")
+        raise wrong_sum(entry(name, index), sums[index], if_empty)
     # Dividing rows that are already right would move their last bits at every rebuild of a model.
     return array / np.where(np.abs(sums - 1) > 1e-13, sums, 1)[..., None]

@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from .models.finite import FiniteModel
 from .pytree import Pytree, evolve, fields, flatten_node, leaf_dtype
 
 
@@ -22,12 +23,29 @@ def stack(settings: Sequence[Any]) -> Any:
         if not (isinstance(setting, tuple | list) and len(setting) == 2 and hasattr(setting[1], "bind")):
             raise TypeError(f"settings[{number}] must be an (env, learner) pair, not {setting!r}")
         setting[1].bind(setting[0], 1)  # the last chance to check: traced models cannot be compared
+    settings = _with_offered_tables(settings)
+    for number, setting in enumerate(settings):
         if signature(tuple(setting)) != signature(tuple(settings[0])):
             raise ValueError(
                 f"settings[{number}] differs from settings[0] in a type, a size or an option, so one program "
                 f"cannot run both: {setting!r} and {settings[0]!r}. ja.sweep compiles for each"
             )
     return jax.tree.map(lambda *leaves: np.stack(leaves), *harmonised([tuple(s) for s in settings]))
+
+
+def _with_offered_tables(settings: list[Any]) -> list[Any]:
+    """If one model lacks some actions, the others say that they lack none, which gives all one structure."""
+    tables = [env.offered for env, _ in settings if isinstance(env, FiniteModel) and env.offered is not None]
+    if not tables:
+        return settings
+    everything = np.ones_like(tables[0])
+    return [
+        (
+            evolve(env, offered=everything) if isinstance(env, FiniteModel) and env.offered is None else env,
+            learner,
+        )
+        for env, learner in settings
+    ]
 
 
 def _one_level(node: Any) -> tuple[list[Any], Any]:

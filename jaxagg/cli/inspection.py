@@ -47,6 +47,11 @@ def _model(env: Any, discount: float | None) -> Iterator[tuple[str, Any]]:
         return
     yield "hash", env.digest
     yield "outcomes", f"up to {env.probs.shape[-1]:,} a pair"
+    if env.missing_actions:
+        pairs = env.num_states * env.num_actions
+        yield "not offered", f"{env.missing_actions:,} of {pairs:,} pairs of state and action"
+    if not env.rewards_in_range:
+        yield "rewards", "{:.6g} to {:.6g}, which the reward range does not hold".format(*env.extreme_rewards)
     if isinstance(env, POMDP):
         yield "observations", f"{env.num_observations:,}"
     if env.horizon is not None:

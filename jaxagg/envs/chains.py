@@ -3,7 +3,7 @@
 import numpy as np
 
 from .. import checks
-from ..models.finite import check_size
+from ..models.finite import check_size, check_stages
 from ..models.mdp import MDP
 
 
@@ -20,6 +20,7 @@ def river_swim(states: int = 6, horizon: int | None = None) -> MDP:
     """
     states = checks.count("states", states, least=2)
     check_size("the transition table", states, 2, 3)
+    check_stages(horizon, states, 2)
     successors = np.clip(np.arange(states)[:, None, None] + [[-1, 0, 1]] * 2, 0, states - 1)
     probs = np.tile([[1, 0, 0], [0.05, 0.6, 0.35]], (states, 1, 1))
     probs[0, 1], probs[-1, 1] = [0, 0.4, 0.6], [0.4, 0.6, 0]

@@ -3,7 +3,7 @@
 import numpy as np
 
 from .. import checks
-from ..models.finite import check_size
+from ..models.finite import check_size, check_stages
 from ..models.mdp import MDP
 
 # Above this size, comparing each draw with the earlier ones costs more than a Python loop over rows.
@@ -28,6 +28,7 @@ def random_mdp(
     states, actions = checks.count("states", states), checks.count("actions", actions)
     branching = checks.count("branching", branching, most=states)
     check_size("the transition table", states, actions, branching)
+    check_stages(horizon, states, actions)
     generator = np.random.default_rng(checks.count("seed", seed, least=0))
     successors = _subsets(generator, states * actions, states, branching).reshape(states, actions, branching)
     probs = generator.dirichlet(np.ones(branching), (states, actions))

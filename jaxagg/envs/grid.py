@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from .. import checks
-from ..models.finite import check_size
+from ..models.finite import check_size, check_stages
 from ..models.mdp import MDP
 
 MOVES = {"up": (-1, 0), "right": (0, 1), "down": (1, 0), "left": (0, -1)}
@@ -26,6 +26,7 @@ def grid_world(layout: int | str | Sequence[str] = 5, horizon: int | None = None
     """
     slip = checks.number("slip", slip, 0, 1)
     rows = _rows(layout)
+    check_stages(horizon, sum(len(row) - row.count("#") for row in rows), 4)
     squares = np.array([list(row) for row in rows])
     places, kinds = np.argwhere(squares != "#"), squares[squares != "#"]
     starts, goals = np.flatnonzero(kinds == "S"), np.flatnonzero(kinds == "G")

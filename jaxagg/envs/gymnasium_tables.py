@@ -1,6 +1,5 @@
 """MDPs from Gymnasium environments that publish a transition table."""
 
-import copy
 from collections import defaultdict
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 from .. import checks
 from ..models.mdp import MDP
 from ..models.outcomes import pack, shrink_rewards
+from .gymnasium_trial import Trial
 
 # Wrappers that change no observation, reward or transition.
 _PASSIVE = (
@@ -20,15 +20,18 @@ _PASSIVE = (
     "RenderCollection",
     "HumanRendering",
 )
-_TRIAL_STEPS = 1000
+_ENDING_ADVICE = "For a state in which the episode ends, list (1.0, state, 0, True)"
+_METHODS = "step", "reset"
+_PACKAGES = "gymnasium", "gym"
 
 
 def from_gymnasium(env: Any, horizon: int | None = None) -> MDP:
     """An episodic MDP from a Gymnasium environment with a table `P`, such as FrozenLake or Taxi.
 
     States keep their numbers. A terminating step leads to one more state, the last, which is absorbing and
-    pays 0 in the model's units. An environment that does something its table does not say is refused: known
-    cases and wrappers by name, and others if a trial of 1,000 random steps shows it.
+    pays 0 in the model's units. An environment that may do something its table does not say is refused:
+    one whose `step` or `reset` overrides that of another environment, one in a wrapper that could change
+    them, and one that contradicts its table in a trial.
 
     Args:
         env: The environment, or its id for `gymnasium.make`.
@@ -43,6 +46,7 @@ def from_gymnasium(env: Any, horizon: int | None = None) -> MDP:
     base = env.unwrapped
     name = base.spec.id if base.spec else type(base).__name__
     _refuse_without_table(base, name)
+    _refuse_overrides(base, name)
     time_limit = _time_limit(env, name)
     if horizon is None and time_limit is None:
         raise ValueError(f"{name} has no time limit, so pass horizon=")
@@ -51,7 +55,10 @@ def from_gymnasium(env: Any, horizon: int | None = None) -> MDP:
     start = checks.distributions("initial_state_distrib", base.initial_state_distrib)
     if start.shape != (states,):
         raise ValueError(f"initial_state_distrib has shape {start.shape}, but there are {states} states")
-    _refuse_surprises(base, name, outcomes, start)
+    trial = Trial(base, name, outcomes, start)
+    trial.walk()
+    if not _is_gymnasiums_own(base):
+        trial.try_every_pair()
     if any(successor == states for _, _, successor, _ in outcomes):
         outcomes |= {(states, action, states, 0.0): 1.0 for action in range(actions)}
         start = np.append(start, 0)
@@ -76,12 +83,37 @@ def _refuse_without_table(base: Any, name: str) -> None:
         raise ValueError(f"{name} has fickle_passenger=True, whose changes of mind are not in its table")
 
 
+def _is_gymnasiums_own(env: Any) -> bool:
+    """Whether an environment or a wrapper steps and resets by Gymnasium's code."""
+    modules = (getattr(getattr(env, method), "__module__", None) or "" for method in _METHODS)
+    return not set(_METHODS) & set(vars(env)) and all(m.partition(".")[0] in _PACKAGES for m in modules)
+
+
+def _refuse_overrides(base: Any, name: str) -> None:
+    """A table describes the `step` that it was written for. No trial could show that another agrees."""
+    for method in _METHODS:
+        owners = [
+            kind for kind in type(base).__mro__ if method in vars(kind) and not _is_abstract(kind, method)
+        ]
+        if method in vars(base) or len(owners) > 1:
+            raise ValueError(
+                f"{name} does not follow its table for certain, because it overrides the {method} "
+                "that the table was written for. Make the change in its P or initial_state_distrib, and "
+                "remove the override"
+            )
+
+
+def _is_abstract(kind: type, method: str) -> bool:
+    is_root = kind.__name__ == "Env" and kind.__module__.partition(".")[0] in _PACKAGES
+    return is_root or getattr(vars(kind)[method], "__isabstractmethod__", False)
+
+
 def _time_limit(env: Any, name: str) -> int | None:
     """The least limit among the wrappers, none of which may change the environment's behaviour."""
     limits = []
     while env is not env.unwrapped:
         wrapper = type(env).__name__
-        if wrapper not in _PASSIVE:
+        if wrapper not in _PASSIVE or not _is_gymnasiums_own(env):
             raise ValueError(
                 f"{name} is wrapped in {wrapper}, whose effect is not in its table. "
                 "To do without the wrapper, pass env.unwrapped and a horizon"
@@ -101,30 +133,10 @@ def _outcomes(table: Any, states: int, actions: int) -> dict[tuple[int, int, int
             listed = table[state][action]
         except LookupError:
             raise ValueError(f"{row} is missing from the transition table") from None
-        checks.distributions(row, [prob for prob, *_ in listed])
+        checks.distributions(row, [prob for prob, *_ in listed], _ENDING_ADVICE)
         for prob, successor, reward, terminated in listed:
             successor = checks.count(f"a successor in {row}", successor, 0, states - 1)
             reward = checks.number(f"a reward in {row}", reward)
             if prob > 0:
                 outcomes[state, action, states if terminated else successor, reward] += prob
     return dict(outcomes)
-
-
-def _refuse_surprises(base: Any, name: str, outcomes: dict[Any, float], start: np.ndarray) -> None:
-    """Plays a copy of the environment at random, and raises if it does what its table rules out."""
-    trial = copy.copy(base)
-    trial.render_mode = None
-    state, _ = trial.reset(seed=0)
-    fresh = True
-    for action in np.random.default_rng(0).integers(base.action_space.n, size=_TRIAL_STEPS).tolist():
-        if fresh and start[state] == 0:
-            raise ValueError(f"{name} started in state {state}, which its initial_state_distrib rules out")
-        successor, reward, fresh, truncated, _ = trial.step(action)
-        if (state, action, len(start) if fresh else successor, reward) not in outcomes:
-            raise ValueError(
-                f"{name} does not follow its table: action {action} in state {state} gave state {successor}, "
-                f"reward {reward} and terminated={fresh}, which P[{state}][{action}] rules out"
-            )
-        if truncated:
-            raise ValueError(f"{name} truncates episodes by itself, which is not in its table")
-        state = trial.reset()[0] if fresh else successor

@@ -12,7 +12,7 @@ import numpy as np
 import scipy.sparse
 
 from .. import checks
-from ..models.finite import MAX_ENTRIES
+from ..models.finite import MAX_ENTRIES, check_size
 from ..models.mdp import MDP
 from ..pytree import evolve
 
@@ -58,6 +58,13 @@ def _read_sparse(path: str | os.PathLike[str]) -> Any:
         return matrix
 
 
+def _stored_shape(file: Any) -> tuple[int, ...]:
+    """The shape that a `.npy` header claims, which NumPy would allocate before it read any data."""
+    npy = np.lib.format
+    read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+    return read_header(file)[0]
+
+
 @contextlib.contextmanager
 def _archive(path: str | os.PathLike[str]) -> Iterator[None]:
     """Refuses a file that would unpack past the size limit, and names the file in errors."""
@@ -67,6 +74,9 @@ def _archive(path: str | os.PathLike[str]) -> Iterator[None]:
                 if member.file_size > 8 * MAX_ENTRIES:
                     sizes = f"{member.file_size:,} bytes; the limit is {8 * MAX_ENTRIES:,}"
                     raise ValueError(f"{member.filename} unpacks to {sizes}")
+                if member.filename.endswith(".npy"):
+                    with archive.open(member) as file:
+                        check_size(member.filename, *_stored_shape(file))
         yield
     except (zipfile.BadZipFile, zlib.error) as error:
         raise ValueError(f"{path} is not a sound .npz file ({error})") from None

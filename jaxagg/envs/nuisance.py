@@ -7,7 +7,7 @@ from .. import checks
 from ..aggregation import identity
 from ..models.aggregation import Aggregation
 from ..models.environment import Environment
-from ..models.finite import MAX_ENTRIES
+from ..models.finite import MAX_ENTRIES, check_size, refuse_narrow_range
 from ..models.mdp import MDP
 from ..pytree import Array, note
 from ..rng import Rng
@@ -151,6 +151,13 @@ def with_nuisance(mdp: MDP, bits: int, influence: float = 0.0) -> NuisanceMDP:
         raise TypeError(f"mdp must be a finite MDP, not {type(mdp).__name__}")
     if mdp.horizon is None:
         raise ValueError("with_nuisance is for episodes, but mdp has no horizon")
+    if mdp.offered is not None:
+        raise ValueError(
+            "with_nuisance needs an MDP whose states offer every action, but mdp has rewards of -inf. "
+            "Give those actions a finite penalty"
+        )
+    refuse_narrow_range(mdp.reward_range, mdp.extreme_rewards)
+    check_size("the table of rewards at each stage", mdp.horizon, *mdp.rewards.shape[1:])
     bits, influence = checks.count("bits", bits, most=MAX_BITS), checks.number("influence", influence, 0)
     small = optimal_values(mdp)
     q = small.q[:, :, None] + influence * (np.arange(mdp.num_actions) % 2 == np.arange(2)[:, None])
@@ -174,7 +181,8 @@ def _charged(mdp: MDP, worth: np.ndarray) -> MDP:
     for stage, ahead in enumerate(worth[1:]):
         successors, probs = (table[stage % len(table)] for table in (mdp.successors, mdp.probs))
         fees[stage] = (probs * ahead[successors]).sum(-1, keepdims=True)
-    return mdp.replace(rewards=mdp.rewards - fees)
+    # The learner sees the wider range of the whole environment, and never this one.
+    return mdp.replace(rewards=mdp.rewards - fees, allow_outside_range=True)
 
 
 def _parity(bits: Array) -> Array:

@@ -61,13 +61,15 @@ def with_reward(
     Here s is the agent state before the action, and o the observation after it. A finite model gives a finite
     model, so that the solvers work on it: a POMDP over the reachable pairs of state and agent state, with the
     same observations. An MDP stays an MDP if the reward needs no memory beyond its state. If it does become a
-    POMDP, then like any POMDP it shows nothing before the first action.
+    POMDP, then like any POMDP it shows nothing before the first action. Missing actions stay missing, so an
+    MDP that has them is refused if it would become a POMDP.
 
     Args:
         env: A continuing environment.
         agent_state: The memory that the reward depends on.
         reward: JAX code for one (s, a, o), or a table [agent states, actions, observations].
         reward_range: By default found from the rewards of a finite model or a table, and otherwise (0, 1).
+            It must hold them, unless it is the range of an `env` that has `allow_outside_range`.
     """
     for name, value, kind in ("env", env, Environment), ("agent_state", agent_state, AgentState):
         if not isinstance(value, kind):
@@ -81,9 +83,8 @@ def with_reward(
         return _finite(env, agent_state, pay, reward_range)
     if table is not None:
         reward = jax.tree_util.Partial(read, table)
-        reward_range = (
-            default_reward_range(table.min(), table.max()) if reward_range is None else reward_range
-        )
+        if reward_range is None:  # a given range is checked in the run, since some entries may never be paid
+            reward_range = default_reward_range(table.min(), table.max())
     return OwnReward(
         env, agent_state, reward, check_reward_range((0, 1) if reward_range is None else reward_range)
     )
@@ -112,10 +113,17 @@ def _evaluate(reward: Reward, *arguments: np.ndarray) -> np.ndarray:
 
 def _finite(env: FiniteModel, agent_state: AgentState, pay: Reward, reward_range: Any) -> FiniteModel:
     flat = outcomes(env)
+    is_same_range = reward_range is not None and check_reward_range(reward_range) == env.reward_range
+    scaling = {"reward_range": reward_range, "allow_outside_range": env.allow_outside_range and is_same_range}
     if isinstance(env, MDP):
         rewards = _memoryless_rewards(env, agent_state, pay)
         if rewards is not None:
-            return env.replace(rewards=rewards, reward_range=reward_range)
+            return env.replace(rewards=rewards, **scaling)
+        if env.offered is not None:
+            raise ValueError(
+                "this reward needs memory, so env would become a POMDP, which must offer every action in "
+                "every state. Give the missing actions a finite reward in env"
+            )
         flat = dataclasses.replace(flat, first_observations=np.full(env.num_states, env.num_observations))
         _check_blank_start(agent_state, env.num_observations)
     pairs = pair_up(flat, agent_state)
@@ -130,11 +138,11 @@ def _finite(env: FiniteModel, agent_state: AgentState, pay: Reward, reward_range
         observations,
         num_observations=env.num_observations,
         start=joint.start,
-        reward_range=reward_range,
         name=env.name,
         action_names=env.action_names,
         observation_names=env.observation_names if isinstance(env, POMDP) else env.state_names,
         discount=env.discount,
+        **scaling,
     )
 
 
@@ -161,10 +169,13 @@ def _memoryless_rewards(mdp: MDP, agent_state: AgentState, pay: Reward) -> np.nd
     if not isinstance(agent_state, FunctionAgentState):  # a user's start need only take the start states
         memories[:] = agent_state.start_many(flat.first_observations)
     memories[pairs.states] = pairs.agent_states
-    rewards = _paid(pay, flat, memories)
-    _, originals = flat.leaving(pairs.states)
-    if (rewards[originals] != _paid(pay, pairs.outcomes, pairs.agent_states)).any():
-        return None
+    offered = np.isfinite(mdp.mean_rewards[0])
     table = np.zeros(mdp.probs.shape)
-    table[mdp.probs > 0] = rewards
-    return table
+    table[0, ~offered] = -np.inf
+    state, action, slot = np.nonzero((mdp.probs[0] > 0) & offered[..., None])
+    table[0, state, action, slot] = pay(memories[state], action, mdp.successors[0, state, action, slot])
+    pair, action = np.divmod(pairs.outcomes.rows, mdp.num_actions)
+    taken = offered[pairs.states[pair], action]
+    pair, action, seen = pair[taken], action[taken], pairs.outcomes.observations[taken]
+    remembering = pay(pairs.agent_states[pair], action, seen)
+    return table if (remembering == pay(memories[pairs.states[pair]], action, seen)).all() else None

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import checks
+from ..models.finite import check_reward_range
 from ..models.outcomes import pack
 from ..models.pomdp import POMDP
 
@@ -21,7 +22,7 @@ class _Station(NamedTuple):
     until_three_fades: int = 0
 
 
-def service_rate(memory: int = 12, reward_range: tuple[float, float] = (0.0, 1.0)) -> POMDP:
+def service_rate(memory: int = 12, reward_range: tuple[float, float] | None = (0.0, 1.0)) -> POMDP:
     """The service station of Dong, Van Roy and Zhou (JMLR 23, 2022, section 1.4 and appendix B).
 
     At most one customer is present, at first none. Service ends this step with probability ½ under action 0
@@ -34,8 +35,10 @@ def service_rate(memory: int = 12, reward_range: tuple[float, float] = (0.0, 1.0
 
     Args:
         memory: Customers whose service times decide the station's reputation.
-        reward_range: The default leaves the learner's rewards unscaled, as in the paper.
+        reward_range: The default leaves the learner's rewards unscaled, as in the paper, although they
+            run from −0.5 to 1. Any other range must hold them, and None finds one that does.
     """
+    unscaled = reward_range is not None and check_reward_range(reward_range) == (0, 1)
     memory = checks.count("memory", memory, most=200)
     stations, numbers, outcomes = [_Station()], {_Station(): 0}, []
     for station in stations:  # grows as states are reached
@@ -55,6 +58,7 @@ def service_rate(memory: int = 12, reward_range: tuple[float, float] = (0.0, 1.0
         observations,
         num_observations=4,
         reward_range=reward_range,
+        allow_outside_range=unscaled,
         name="service_rate",
         action_names=("slow", "fast"),
         observation_names=("nothing", "departure", "arrival", "arrival and departure"),

@@ -11,6 +11,9 @@ import numpy as np
 from ..pytree import Array
 from ..tables import read
 
+# Building an entry takes twenty times the memory of keeping it, so rows are done in batches.
+_BATCH_ENTRIES = 2**18
+
 
 def _masses(probs: np.ndarray) -> np.ndarray:
     """Integers in proportion to each row, which sum to 2³²."""
@@ -20,9 +23,15 @@ def _masses(probs: np.ndarray) -> np.ndarray:
 
 def alias_table(probs: np.ndarray) -> np.ndarray:
     """uint32 entries for the distributions along the last axis of `probs`."""
+    rows, batch = probs.reshape(-1, probs.shape[-1]), max(_BATCH_ENTRIES // probs.shape[-1], 1)
+    parts = [_entries(rows[first : first + batch]) for first in range(0, len(rows), batch)]
+    return np.concatenate(parts).reshape(*probs.shape[:-1], -1)
+
+
+def _entries(probs: np.ndarray) -> np.ndarray:
     bits = (probs.shape[-1] - 1).bit_length()
     buckets, capacity = 1 << bits, 1 << (32 - bits)
-    mass = np.pad(_masses(probs.reshape(-1, probs.shape[-1])), ((0, 0), (0, buckets - probs.shape[-1])))
+    mass = np.pad(_masses(probs), ((0, 0), (0, buckets - probs.shape[-1])))
     mass = mass.ravel()
     light, heavy = np.flatnonzero(mass < capacity), np.flatnonzero(mass > capacity)
     # Heavy outcomes top up light ones in order, so running totals say who gives to whom. The two totals
@@ -46,7 +55,11 @@ def with_labels(table: np.ndarray, labels: np.ndarray) -> np.ndarray:
     own = np.zeros(table.shape, np.uint64)
     own[..., : labels.shape[-1]] = labels
     other = np.take_along_axis(own, table & (buckets - 1), -1)
-    return table | own << 32 | other << 48
+    own <<= np.uint64(32)
+    other <<= np.uint64(48)
+    own |= other
+    own |= table
+    return own
 
 
 def draw(table: Array, row: tuple[Array, ...], bits: Array) -> Array:

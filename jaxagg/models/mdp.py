@@ -6,8 +6,8 @@ from .. import checks
 from ..pytree import Array, note
 from ..rng import Rng
 from ..tables import read
+from .arrays import outcome_tables, read_rewards, read_transitions
 from .finite import FiniteModel
-from .outcomes import dense_outcomes, is_sparse
 
 
 class MDP(FiniteModel):
@@ -31,22 +31,20 @@ class MDP(FiniteModel):
         """An MDP from its transition probabilities and rewards.
 
         Args:
-            P: `P[s,a,s']` or `P[h,s,a,s']`. Or SciPy sparse: one matrix `P[s·A + a, s']`, or a list with a
-                matrix `P[a][s,s']` for each action. Rows that miss 1 by less than 1e-5 are rescaled.
-            R: `R[s,a]`, `R[h,s,a]`, or shaped like `P`. With four axes it is always `R[h,s,a,s']`, and the
-                first and last may have length 1.
+            P: `P[s,a,s']` or `P[h,s,a,s']`; a list with a dense or SciPy sparse matrix `P[a][s,s']` for each
+                action; or one sparse matrix `P[s·A + a, s']`. Rows that miss 1 by less than 1e-5 are
+                rescaled.
+            R: `R[s,a]`, `R[h,s,a]`, or any form of `P`. With four axes it is always `R[h,s,a,s']`, and the
+                first and last may have length 1. −inf marks an action that a state does not offer, whose
+                row of `P` may be all 0.
             start: A state, or a distribution over states.
             horizon: Stages in an episode, or None for one endless stream.
-            reward_range: The learner sees rewards mapped from this range to [0, 1]. By default it is (0, 1)
-                if the rewards lie there, and otherwise their least and greatest.
+            reward_range: The learner sees rewards mapped from this range, which must hold them, to [0, 1].
+                By default it is (0, 1) if the rewards lie there, and otherwise their least and greatest.
         """
         horizon = None if horizon is None else checks.count("horizon", horizon)
-        if is_sparse(P):
-            from .sparse import sparse_outcomes
-
-            tables = sparse_outcomes(P, R, horizon)
-        else:
-            tables = dense_outcomes(P, R, horizon)
+        moves = read_transitions(P, horizon)
+        tables = outcome_tables(moves, read_rewards(R, moves, horizon))
         return cls(*tables, start=start, horizon=horizon, reward_range=reward_range)
 
     @property

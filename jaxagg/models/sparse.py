@@ -1,4 +1,4 @@
-"""Turns SciPy sparse matrices into outcome lists, without ever making them dense."""
+"""Checks SciPy sparse matrices and puts their rows in one order, without ever making them dense."""
 
 from typing import Any
 
@@ -6,53 +6,76 @@ import numpy as np
 import scipy.sparse
 
 from .. import checks
-from .outcomes import is_sparse, outcome_rewards, pack, reward_array, shrink_rewards
+from .finite import EMPTY_ROW_ADVICE, check_size
 
 
-def sparse_outcomes(P: Any, R: Any, horizon: int | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Successors, probabilities and rewards, from the sparse matrices that `MDP.from_arrays` takes."""
-    matrix = _by_pair("P", P, probabilities=True)
-    states = matrix.shape[1]
-    shape = states, matrix.shape[0] // states
-    rows, targets = matrix.tocoo().coords
-    successors, probs = (table[None] for table in pack(shape, rows, targets, matrix.data))
-    if not is_sparse(R):
-        R = reward_array(R, *shape, horizon, staged=False)
-        return successors, probs, outcome_rewards(R, successors, probs)
-    if scipy.sparse.issparse(R) and R.shape == shape != matrix.shape:
-        return successors, probs, checks.finite_array("R", R.toarray())[..., None]
-    paid = _by_pair("R", R, probabilities=False)
-    if paid.shape != matrix.shape:
-        raise ValueError(f"R has [S·A, S] = {paid.shape}, but P has {matrix.shape}")
-    return successors, probs, shrink_rewards(pack(shape, rows, paid[rows, targets])[0][None], probs)
+def by_pair(name: str, given: Any, rewards: bool = False, columns: str = "S") -> Any:
+    """One matrix [S·A, columns], whose row s·A + a belongs to state s and action a.
 
-
-def _by_pair(name: str, given: Any, probabilities: bool) -> Any:
-    """One checked matrix [S·A, S], whose row s·A + a belongs to state s and action a."""
-    if scipy.sparse.issparse(given):
+    Args:
+        name: For errors.
+        given: Such a matrix, a sparse array [S, A, S], or a list with a matrix for each action.
+        rewards: Whether the entries are rewards, and not probabilities.
+        columns: "S", or "O" if the columns are observations.
+    """
+    if not isinstance(given, list):
+        if given.ndim == 3 and given.shape[0] == given.shape[2]:
+            given = given.reshape((given.shape[0] * given.shape[1], given.shape[2]))
         if given.ndim != 2 or 0 in given.shape or given.shape[0] % given.shape[1]:
-            raise ValueError(f"a sparse {name} must have shape [S·A, S], not {given.shape}")
-        return _checked(name, given, probabilities)
-    states = max(given[0].shape[0], 1)
+            raise ValueError(f"a sparse {name} must have shape [S·A, S] or [S, A, S], not {given.shape}")
+        return checked(name, given, rewards)
+    first = next(matrix for matrix in given if hasattr(matrix, "tocoo"))
+    states = max(first.shape[0], 1)
+    shape = states, states if columns == "S" else first.shape[-1]
     for action, matrix in enumerate(given):
-        if np.shape(matrix) != (states, states):
-            raise ValueError(f"{name}[{action}] must have shape {(states, states)}, not {np.shape(matrix)}")
-    matrices = [_checked(f"{name}[{action}]", matrix, probabilities) for action, matrix in enumerate(given)]
+        if np.shape(matrix) != shape:
+            raise ValueError(
+                f"{name}[{action}] must have shape {shape}, not {np.shape(matrix)}: a list with sparse "
+                f"matrices has one [S, {columns}] for each action"
+            )
+    check_size("the model's Q* table", states, len(given))
+    matrices = [checked(f"{name}[{action}]", matrix, rewards) for action, matrix in enumerate(given)]
     by_state = np.arange(len(given) * states).reshape(-1, states).T.ravel()
     return scipy.sparse.vstack(matrices, format="csr")[by_state]
 
 
-def _checked(name: str, given: Any, probabilities: bool) -> Any:
-    matrix = scipy.sparse.csr_array(given).astype(np.float64, casting="same_kind", copy=True)
+def checked(name: str, given: Any, rewards: bool = False) -> Any:
+    """A float64 copy in CSR form, whose entries are each a possible reward or probability."""
+    check_size(f"a column of {name}", np.shape(given)[0])
+    given = given.tocoo() if hasattr(given, "tocoo") else checks.real_array(name, given)
+    if given.dtype.kind not in "biuf":
+        raise ValueError(f"{name} must hold real numbers, not {given.dtype}")
+    # Repeated entries add up, which must not happen in a narrow type.
+    matrix = scipy.sparse.csr_array(given.astype(np.float64))
     matrix.sum_duplicates()
+    if rewards:
+        _refuse_entries(name, matrix, ~(matrix.data < np.inf), checks.REWARD_RULE)
+    else:
+        _refuse_entries(name, matrix, ~np.isfinite(matrix.data), "every entry must be finite")
+        _refuse_entries(name, matrix, matrix.data < -checks.RESIDUE, "probabilities cannot be negative")
+        matrix.data[matrix.data < 0] = 0
     matrix.eliminate_zeros()
-    _refuse_entries(name, matrix, ~np.isfinite(matrix.data), "every entry must be finite")
-    if probabilities:
-        _refuse_entries(name, matrix, matrix.data < 0, "probabilities cannot be negative")
-        sums = matrix.sum(axis=1)
-        for row in np.flatnonzero(np.abs(sums - 1) > checks.ROW_SUM_TOLERANCE)[:1]:
-            raise ValueError(f"{name}[{row}] sums to {sums[row]:.8g}, but must sum to 1")
     return matrix
+
+
+def transitions(matrix: Any, missing: np.ndarray, listed: bool) -> Any:
+    """P from `by_pair`, with its sums checked. The empty rows of `missing` [S, A] actions stay in place."""
+    actions = missing.shape[1]
+    empty = np.flatnonzero(missing.ravel() & (np.diff(matrix.indptr) == 0))
+    if len(empty):
+        matrix = matrix + scipy.sparse.csr_array(
+            (np.ones(len(empty)), (empty, empty // actions)), matrix.shape
+        )
+    check_sums("P", matrix, actions if listed else None, EMPTY_ROW_ADVICE)
+    return matrix
+
+
+def check_sums(name: str, matrix: Any, actions: int | None, if_empty: str = "") -> None:
+    """Refuses a row that is no distribution. Give `actions` if the matrix came as a list."""
+    sums = matrix.sum(axis=1)
+    for row in np.flatnonzero(np.abs(sums - 1) > checks.ROW_SUM_TOLERANCE)[:1]:
+        place = f"{name}[{row}]" if actions is None else f"{name}[{row % actions}][{row // actions}]"
+        raise checks.wrong_sum(place, sums[row], if_empty)
 
 
 def _refuse_entries(name: str, matrix: Any, bad: np.ndarray, rule: str) -> None:

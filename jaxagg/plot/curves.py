@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
+from .. import checks
 from ..stats import bands
 from ..stats.seeds import time_name
 from . import overlay, style
@@ -46,9 +47,11 @@ def regret(
         ax: Axes to draw on, in place of a new figure.
         caption: False leaves out the small print, for a figure that has a caption of its own.
     """
+    logx, caption = checks.flag("logx", logx), checks.flag("caption", caption)
+    logy = None if logy is None else checks.flag("logy", logy)
     found = bands.band(result, kind, level)
     time = _time(found)
-    bounds = None if bound is False or bound is None else overlay.overlays(result, bound)
+    bounds = overlay.overlays(result, bound)
     facets = Facets(found["seeds"], assign(found["seeds"], ["hue"], hue=hue, col=col, row=row), ax)
     lines = _draw(facets, found, time, logx, bounds is not None if logy is None else logy)
     extras, sentences = [], [found.attrs["label"]]
@@ -80,6 +83,7 @@ def average_reward(
     The arguments are those of `regret`. Without `logx`, the first 0.5% of the run is left out: it is too
     narrow to see, and its swings would set the scale.
     """
+    logx, caption = checks.flag("logx", logx), checks.flag("caption", caption)
     found = bands.band(result, kind, level, of="reward")
     time = _time(found)
     found = found.isel({time: found[time] >= (0 if logx else 0.005) * found[time][-1]})

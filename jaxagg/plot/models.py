@@ -17,16 +17,18 @@ from ..models.aggregation import Aggregation
 from ..models.mdp import MDP
 from ..theory import evaluate, solve
 from ..theory.arguments import action_probabilities
-from ..theory.cover import widest_cell
 from . import style
 
 _MOST_DOTS = 100_000
+# Values tie within this share of the best one. A worse action, however bad, must not widen that.
+_TIE = 1e-12
 
 
 def aggregation(env: MDP, cells: Aggregation, *, ax: Axes | None = None) -> Figure:
     """Q* stage by stage, with a dot for each state-action pair and a box round each cell.
 
-    The tallest box, whose height is ε, is marked. Cells whose values overlap stand side by side.
+    The tallest box, whose height is ε, is marked. Cells whose values overlap stand side by side. An action
+    that a state does not offer has no dot, and the legend counts those.
 
     Args:
         env: An episodic finite MDP.
@@ -39,17 +41,20 @@ def aggregation(env: MDP, cells: Aggregation, *, ax: Axes | None = None) -> Figu
     if table.size > _MOST_DOTS:
         raise ValueError(f"the picture would have {table.size:,} dots; the limit is {_MOST_DOTS:,}")
     values = solve(env).q.reshape(table.shape)
-    epsilon, worst_stage, worst_cell = widest_cell(values, table)
+    offered = values > -np.inf
     panel = style.new_axes(ax, (np.clip(2 + 0.3 * len(table), 5.2, 10), 3.6))[0, 0]
-    stages = [_boxes(stage, *row) for stage, row in enumerate(zip(values, table, strict=True))]
+    stages = [_boxes(h, values[h, kept], table[h, kept]) for h, kept in enumerate(offered)]
+    boxes = [box for by_cell, _ in stages for box in by_cell]
+    widest = max(boxes, key=lambda box: np.ptp(box[:, 1]))
+    epsilon = np.ptp(widest[:, 1])
     plain, worst = map(_box_look, style.PALETTE[:2])
-    panel.add_collection(
-        PolyCollection([b for boxes, _ in stages for b in boxes.values()], linewidth=0.7, **plain)
-    )
-    dots = panel.scatter([x for _, x in stages], values, 4, "black", linewidth=0, zorder=3)
-    entries = [(dots, "state and action"), (Patch(**plain), f"cell (M = {cells.num_cells})")]
+    panel.add_collection(PolyCollection(boxes, linewidth=0.7, **plain))
+    places = np.concatenate([x for _, x in stages])
+    dots = panel.scatter(places, values[offered], 4, "black", linewidth=0, zorder=3)
+    missing = "" if offered.all() else f" ({(~offered).sum():,} not offered)"
+    entries = [(dots, f"state and action{missing}"), (Patch(**plain), f"cell (M = {cells.num_cells})")]
     if epsilon > 0:
-        panel.add_collection(PolyCollection([stages[worst_stage][0][worst_cell]], linewidth=1.6, **worst))
+        panel.add_collection(PolyCollection([widest], linewidth=1.6, **worst))
         entries.append((Patch(**worst), f"widest (ε = {epsilon:.3g})"))
     style.tidy(panel)
     panel.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
@@ -62,7 +67,7 @@ def _box_look(colour: str) -> dict[str, Any]:
     return {"facecolor": (colour, 0.25), "edgecolor": colour}
 
 
-def _boxes(stage: int, values: np.ndarray, cells: np.ndarray) -> tuple[dict[int, Any], np.ndarray]:
+def _boxes(stage: int, values: np.ndarray, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The corners of each cell's box, and each pair's horizontal place."""
     used, members = np.unique(cells, return_inverse=True)
     low, high = np.full(len(used), np.inf), np.full(len(used), -np.inf)
@@ -75,7 +80,7 @@ def _boxes(stage: int, values: np.ndarray, cells: np.ndarray) -> tuple[dict[int,
     width = 0.7 / (lanes.max() + 1)
     left = stage - 0.35 + width * lanes
     corners = np.array([[left, low], [left + width, low], [left + width, high], [left, high]])
-    return dict(zip(used.tolist(), corners.transpose(2, 0, 1), strict=True)), left[members] + width / 2
+    return corners.transpose(2, 0, 1), left[members] + width / 2
 
 
 def policy(env: MDP, policy: Any = None, *, stage: int = 0, ax: Axes | None = None) -> Figure:
@@ -123,15 +128,20 @@ def _policy_and_values(env: MDP, policy: Any, stage: int) -> tuple[np.ndarray, n
     if env.horizon is None:
         q = env.mean_rewards[0] + (env.probs[0] * best.bias[env.successors[0]]).sum(-1)
         values, meaning = best.bias, "Optimal bias"
+        size = np.median(np.abs(values))  # a bias has an arbitrary zero, near which it is no more exact
     else:
-        q = best.q[stage]
+        q, size = best.q[stage], 0.0
         values, meaning = (
             (best if policy is None else evaluate(env, policy)).v[stage],
             f"Value at stage {stage}",
         )
     if policy is None:
-        ties = q >= q.max(-1, keepdims=True) - 1e-9 * np.abs(q).max(-1, keepdims=True)
+        top = q.max(-1, keepdims=True)
+        ties = q >= top - _TIE * np.maximum(np.abs(top), size)
         return ties / ties.sum(-1, keepdims=True), values, meaning
     shapes = [(states,), (env.horizon, states)] if env.horizon else [(states,)]
     probabilities = action_probabilities(policy, env.num_actions, *shapes)
-    return probabilities[stage] if probabilities.ndim == 3 else probabilities, values, meaning
+    probabilities = probabilities[stage] if probabilities.ndim == 3 else probabilities
+    for state, action in np.argwhere((probabilities > 0) & np.isneginf(q))[:1]:
+        raise ValueError(f"policy takes action {action} in state {state}, which does not offer it")
+    return probabilities, values, meaning

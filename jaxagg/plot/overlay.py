@@ -37,8 +37,11 @@ class Overlay:
     faults: Sequence[str]
 
 
-def overlays(result: xr.Dataset, request: Request) -> xr.DataArray:
-    """An `Overlay` for each setting."""
+def overlays(result: xr.Dataset, request: Request) -> xr.DataArray | None:
+    """An `Overlay` for each setting, or None if no bound is asked for."""
+    request = bool(request) if isinstance(request, np.bool_) else request
+    if request is False or request is None:
+        return None
     if not isinstance(request, bool | Mapping | Bound):
         raise TypeError(f"bound must be True, a dict of its arguments or one from ja.bounds, not {request!r}")
     if "setting" not in result.variables:
@@ -71,6 +74,7 @@ def _overlay(facts: dict[str, Any], length: int, last_time: int, request: Reques
         return Overlay(None, [f"{unknown[0]} is not known; give it as bound={{{unknown[0]!r}: ...}}"])
     if given is None and unknown:
         faults.append("τ is not known, and is taken as 0")
+    faults += _model_faults(env, facts, continuing=read is _continuing)
     if "comparator" in setting:
         faults.append("regret is against a given comparator")
     # This theorem's Δ is the largest over all long horizons, and Δ grows with the horizon as a rule.
@@ -92,11 +96,14 @@ def _overlay(facts: dict[str, Any], length: int, last_time: int, request: Reques
 
 def _episodic(env: dict, learner: dict, facts: dict, length: int) -> tuple[dict[str, Any], list[str]]:
     measured = facts.get("measured_epsilon", math.nan)
-    told = measured if learner.get("epsilon") is None else learner["epsilon"]
+    told = learner.get("epsilon")
+    if told is None:
+        told = measured * (min(1, learner["bonus_scale"]) if learner.get("epsilon_rule") == "scaled" else 1)
+    rounding = 1e-15 * env["horizon"] * np.abs(env["reward_range"]).max()  # of Q*, whose spread ε is
     faults = []
     if math.isnan(measured):
         faults.append("ε is not measured")
-    elif told < measured - 1e-9 * np.ptp(env["reward_range"]):
+    elif told < measured * (1 - 1e-9) - rounding:
         faults.append("the learner's ε is below the measured one")
     arguments = {
         "horizon": env["horizon"],
@@ -121,6 +128,25 @@ def _continuing(env: dict, learner: dict, facts: dict, length: int) -> tuple[dic
             "planned_steps": learner.get("planned_steps") or length,
         }
     return arguments, []
+
+
+def _model_faults(env: dict, facts: dict, continuing: bool) -> list[str]:
+    """The theorem's conditions on the model that fail, or that the result does not vouch for."""
+    # A run checks each reward of an environment without tables, and stops at one outside the range.
+    has_tables = "digest" in env
+    conditions = {"rewards_in_range": "the rewards lie within reward_range"} if has_tables else {}
+    if continuing and (has_tables or "reward_is_observable" in facts):
+        conditions["reward_is_observable"] = "agent state, action and observation determine the reward"
+    faults = []
+    for name, condition in conditions.items():
+        holds = facts.get(name, math.nan)
+        if holds != 1:
+            faults.append(f"it is not {'known whether' if math.isnan(holds) else 'true that'} {condition}")
+    # AQ-UCB's theorem covers missing actions: it runs as if each were a copy of an offered one, in that one's
+    # cell. An agent state has one value for each action, so there the same argument fails.
+    if continuing and env.get("missing_actions"):
+        faults.append("some states do not offer every action")
+    return faults
 
 
 def _departures(learner: dict[str, Any]) -> list[str]:

@@ -49,13 +49,18 @@ def late_regret(
         last: The share of the run to use, as for `ja.stats.late_regret`.
         bound: As for `regret`. It draws the bound's lasting slope, such as 6εH.
     """
+    logx, logy, caption = (
+        checks.flag("logx", logx),
+        checks.flag("logy", logy),
+        checks.flag("caption", caption),
+    )
     found = growth.late_regret(result, kind, level, last=last)
     time, seeds = str(time_name(result)), found["seeds"]
     x, positions = _positions(result, x, seeds)
     found = found.assign(_x=positions)
     if x == "measured_distortion" and "measured_distortion_lower" in result.variables:
         found["_x_lower"] = result["measured_distortion_lower"].broadcast_like(seeds)
-    bounds = None if bound is False or bound is None else overlay.overlays(result, bound)
+    bounds = overlay.overlays(result, bound)
     along = x if x in seeds.dims else None
     facets = Facets(seeds, assign(seeds, ["hue" if along else "x"], x=along, hue=hue, col=col, row=row), ax)
     marks = [_points(series, found.isel(series.index)) for series in facets]
@@ -133,6 +138,7 @@ def heatmap(
         of: The variable whose final mean is shown.
         log: Whether colours follow a log scale.
     """
+    log, caption = checks.flag("log", log), checks.flag("caption", caption)
     found = result if "estimate" in result else bands.band(final(result, of))
     found = found.isel({time: -1}) if (time := time_name(found)) else found
     values = found["estimate"]

@@ -52,7 +52,7 @@ def _described(node: Pytree) -> list[str]:
         else []
     )
     if isinstance(node, FiniteModel):
-        return ["name", "num_states", *sizes, "digest"]
+        return ["name", "num_states", *sizes, "digest"] + ["missing_actions"] * (node.offered is not None)
     own = [field.name for field in fields(node) if not {"note", "merge"} & set(field.metadata)]
     if isinstance(node, Learner):
         own.remove("task")

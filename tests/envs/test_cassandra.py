@@ -97,6 +97,51 @@ def test_absorbing_states_are_reported_kept_or_restarted(read):
         read("states: 3 actions: 1 start: 0 T: 0  0 1 0  1 0 0  0 0 1")  # the trap cannot be reached
 
 
+LOOP = """states: a b x y actions: 2 start: a
+T: 0 : a : b 1  T: 0 : b : a 1  T: 1 : a : a 1  T: 1 : b : x 1  T: * : x : y 1  T: * : y : x 1
+R: * : y : * 1
+"""
+
+
+def test_a_trap_of_several_states_is_reported_kept_or_restarted(read):
+    with pytest.warns(ja.envs.AbsorbingStateWarning, match=re.escape("a trap of 2 states (x, y), so its")):
+        read(LOOP)
+    with pytest.warns(ja.envs.AbsorbingStateWarning, match="a trap of 2 states"):
+        read(LOOP + "T: * : a 0 0 1 0")  # entered at the first step
+    with pytest.warns(ja.envs.AbsorbingStateWarning, match="a trap of 2 states"):
+        read(LOOP.replace("start: a", "start: uniform"))
+    with warnings.catch_warnings(action="error"):
+        assert dense(read(LOOP, restart=False))[0, 2, 0].tolist() == [0, 0, 0, 1]
+        assert read(LOOP, restart=True).digest == read(LOOP + "T: * : x reset T: * : y reset").digest
+        read(LOOP.replace("start: a", "start: x"))  # no run enters it
+        read(LOOP + "T: * : a 0 0 1 0  R: 1 : x : * 2")  # a problem behind an entrance
+
+
+@pytest.mark.parametrize("restart", [0, 1, "False"])
+def test_restart_is_a_flag(read, restart):
+    with pytest.raises(TypeError, match="restart must be True or False"):
+        read(TRAP, restart=restart)
+
+
+@pytest.mark.parametrize(("values", "sign"), [("rewards", 1), ("costs", -1)])
+@pytest.mark.parametrize("reward", ["R: 0 : 1 : * : 3", "R: 0 : 1 : * : * : 3", "R: 0 : 1 : * : + 3"])
+def test_plural_values_and_a_colon_before_the_number(read, values, sign, reward):
+    model = read(f"values: {values} states: 2 actions: 1 T: 0 : 0 : 1 : 1.0 T: 0 : 1 : 0 : 1 {reward}")
+    assert dense(model)[0, :, 0].tolist() == [[0, 1], [1, 0]]
+    assert model.mean_rewards.ravel().tolist() == [0, 3 * sign]
+
+
+def test_a_colon_before_the_number_in_a_pomdp(read):
+    rules = "T: * uniform O: * : * : x {0} 1 R: go : a : * : x {0} -2"
+    assert read(HEADER + rules.format(":")).digest == read(HEADER + rules.format("")).digest
+
+
+def test_residue_is_accepted_and_an_empty_row_gets_advice(read):
+    assert dense(read("states: 2 actions: 1 T: 0 -1e-17 1 1 0"))[0, :, 0].tolist() == [[0, 1], [1, 0]]
+    with pytest.raises(ValueError, match=re.escape("write T: * : end : end 1")):
+        read("states: go end actions: 1 T: 0 : go : end 1")
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [

@@ -69,3 +69,82 @@ class CostlyLake(FrozenLakeEnv):
 def test_behaviour_outside_the_table_is_refused(make, message):
     with pytest.raises(ValueError, match=re.escape(message)):
         ja.envs.from_gymnasium(make())
+
+
+class RichGoal(FrozenLakeEnv):
+    def step(self, action):
+        state, reward, *rest = super().step(action)
+        return state, 10 * reward, *rest
+
+
+class OneStart(TaxiEnv):
+    def reset(self, **options):
+        return super().reset(seed=0)
+
+
+class TimeLimit(gym.wrappers.TimeLimit):
+    def step(self, action):
+        return super().step(0)
+
+
+def patched(env):
+    env.step = lambda action: type(env).step(env, 0)
+    return env
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: RichGoal(map_name="8x8"), "overrides the step"),
+        (OneStart, "overrides the reset"),
+        (lambda: patched(FrozenLakeEnv()), "overrides the step"),
+        (lambda: TimeLimit(FrozenLakeEnv(), 9), "wrapped in TimeLimit"),
+        (lambda: patched(gym.make("FrozenLake-v1")), "wrapped in TimeLimit"),
+    ],
+)
+def test_a_changed_step_or_reset_is_refused_even_where_random_play_cannot_tell(make, message):
+    with pytest.raises(ValueError, match=message):
+        ja.envs.from_gymnasium(make(), horizon=50)
+
+
+def test_a_subclass_that_changes_only_its_table_is_followed():
+    class Rich(FrozenLakeEnv):
+        def __init__(self):
+            super().__init__()
+            for row in self.P.values():
+                row.update({a: [(p, s, 10 * r, end) for p, s, r, end in row[a]] for a in row})
+
+    assert ja.solve(ja.envs.from_gymnasium(Rich(), horizon=100)).value == pytest.approx(7.44190, abs=5e-6)
+
+
+class Ladder(gym.Env):
+    """Action 1 climbs with probability 0.8, and anything else falls to the ground. The top pays 1."""
+
+    observation_space, action_space = gym.spaces.Discrete(20), gym.spaces.Discrete(2)
+
+    def __init__(self, prize=1, grip=0.8):
+        self.prize, self.grip, self.initial_state_distrib = prize, grip, np.eye(20)[0]
+        climbs = [[(0.8, min(s + 1, 19), int(s == 19), s == 19), (0.2, 0, 0, False)] for s in range(20)]
+        self.P = [[[(1.0, 0, 0, False)], climb] for climb in climbs]
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.rungs = []
+        return 0, {}
+
+    def step(self, action):
+        if action == 0 or self.np_random.random() > self.grip:
+            self.rungs.clear()
+        elif len(self.rungs) == 19:
+            return 19, self.prize, True, False, {}
+        else:
+            self.rungs.append(action)
+        return len(self.rungs), 0, False, False, {}
+
+
+def test_an_environment_of_ones_own_is_tried_in_every_state():
+    assert ja.solve(ja.envs.from_gymnasium(Ladder(), horizon=20)).value == pytest.approx(0.8**20)
+    with pytest.raises(ValueError, match="action 1 in state 19 gave state 19, reward 10"):
+        ja.envs.from_gymnasium(Ladder(prize=10), horizon=20)
+    with pytest.raises(ValueError, match=r"the table gives that a probability of 0\.8"):
+        ja.envs.from_gymnasium(Ladder(grip=0.5), horizon=20)

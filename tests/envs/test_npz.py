@@ -1,4 +1,5 @@
 import re
+import zipfile
 
 import numpy as np
 import pytest
@@ -59,3 +60,16 @@ def test_a_truncated_file_is_refused(path):
     path.write_bytes(path.read_bytes()[:200])
     with pytest.raises(ValueError, match=r"not a sound \.npz file"):
         ja.envs.read_npz(path)
+
+
+def test_missing_actions_survive_a_file(tmp_path):
+    np.savez(tmp_path / "m.npz", P=[[[0, 1], [0, 0]], [[1, 0], [0, 1]]], R=[[1, -np.inf], [2, 3]])
+    assert ja.envs.read_npz(tmp_path / "m.npz").offered.tolist() == [[[True, False], [True, True]]]
+
+
+def test_a_header_that_claims_too_much_is_refused_unread(tmp_path):
+    with zipfile.ZipFile(tmp_path / "m.npz", "w") as archive, archive.open("P.npy", "w") as file:
+        header = {"descr": "<f8", "fortran_order": False, "shape": (10**6, 4, 10**6)}
+        np.lib.format.write_array_header_1_0(file, header)
+    with pytest.raises(ValueError, match=r"P\.npy would have 1,000,000 × 4 × 1,000,000 entries"):
+        ja.envs.read_npz(tmp_path / "m.npz")

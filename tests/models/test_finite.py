@@ -1,8 +1,10 @@
 import re
+import tracemalloc
 
 import jax
 import numpy as np
 import pytest
+import scipy.sparse
 
 import jaxagg as ja
 
@@ -76,3 +78,53 @@ def test_a_default_reward_range_follows_new_rewards_and_a_chosen_one_stays():
     river = ja.envs.river_swim()
     assert river.replace(rewards=10 * river.rewards).reward_range == (0, 10)
     assert river.replace(reward_range=(-5, 20)).replace(rewards=10 * river.rewards).reward_range == (-5, 20)
+
+
+@pytest.mark.parametrize("scale", [1e-12, 1, 1e12])
+@pytest.mark.parametrize("ends", [(0, 0.999), (0.001, 1)])
+def test_a_range_that_does_not_hold_the_rewards_is_refused_at_any_scale(scale, ends):
+    scaled = GOOD | {"rewards": scale * np.array(GOOD["rewards"])}
+    assert ja.MDP(**scaled, reward_range=(0, scale)).rewards_in_range
+    with pytest.raises(ValueError, match="but the rewards run from 0 to"):
+        ja.MDP(**scaled, reward_range=scale * np.array(ends))
+    assert not ja.MDP(
+        **scaled, reward_range=scale * np.array(ends), allow_outside_range=True
+    ).rewards_in_range
+
+
+def test_rounding_does_not_put_a_reward_outside_its_range():
+    assert ja.MDP(**GOOD | {"rewards": np.full((2, 1, 1), 0.1, np.float32)}, reward_range=(0, 0.1))
+
+
+def test_the_stations_choice_of_unscaled_rewards_covers_nothing_else():
+    station = ja.envs.service_rate()
+    assert station.digest == station.replace(name="other").digest == "89b7ecda62a52cba"
+    assert ja.envs.service_rate(reward_range=None).reward_range == (-0.5, 1)
+    for build in (
+        lambda: station.replace(rewards=100 * station.rewards),
+        lambda: station.replace(reward_range=(0, 0.5)),
+        lambda: ja.envs.service_rate(reward_range=(0, 2)),
+        lambda: ja.envs.with_reward(station, ja.agent_state.customer_present(), lambda s, a, o: o, (0, 2)),
+    ):
+        with pytest.raises(ValueError, match="but the rewards run from"):
+            build()
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: ja.envs.river_swim(10**7, horizon=1000),
+        lambda: ja.envs.random_mdp(10**7, 2, horizon=1000),
+        lambda: ja.envs.grid_world(2000, horizon=1000),
+        lambda: ja.MDP(*[np.broadcast_to(1.0, (10**5, 10**5, 1))] * 3),
+        lambda: ja.MDP.from_arrays(scipy.sparse.coo_array((10**10, 10**5)), 0),
+    ],
+)
+def test_an_oversize_model_is_refused_before_it_is_allocated(build):
+    tracemalloc.start()
+    try:
+        with pytest.raises(ValueError, match="the limit is"):
+            build()
+        assert tracemalloc.get_traced_memory()[1] < 1e7
+    finally:
+        tracemalloc.stop()

@@ -1,7 +1,9 @@
 import re
+import tracemalloc
 
 import numpy as np
 import pytest
+import scipy.sparse
 from model_tools import assert_frequencies, dense, trajectories
 
 import jaxagg as ja
@@ -60,3 +62,23 @@ def test_a_horizon_and_stray_observations_are_refused():
         ja.envs.tiger().replace(horizon=3)
     with pytest.raises(ValueError, match=r"observations\[.*\] is 1"):
         ja.envs.tiger().replace(num_observations=1)
+
+
+@pytest.mark.parametrize("by_action", [False, True])
+def test_sparse_matrices_give_the_joint_distribution(by_action):
+    generator, csr = np.random.default_rng(3), scipy.sparse.csr_array
+    sights = generator.dirichlet(np.ones(SIGHTS), (A, S) if by_action else S)
+    R = generator.normal(size=(S, A, S))
+    given = [csr(sights[0]), sights[1]] if by_action else csr(sights)
+    model = ja.POMDP.from_arrays([csr(P[:, a]) for a in range(A)], given, csr(R.reshape(-1, S)))
+    np.testing.assert_allclose(dense(model, model.rewards)[0], (P * R)[..., None] * sights)
+
+
+def test_a_sparse_model_takes_memory_in_proportion():
+    stay, peaks = scipy.sparse.eye_array, []
+    for states in 10_000, 40_000:
+        tracemalloc.start()
+        ja.POMDP.from_arrays([stay(states)] * 4, stay(states), np.zeros((states, 4)))
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[0] < 3e7 and peaks[1] < 4.5 * peaks[0]

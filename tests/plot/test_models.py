@@ -39,3 +39,22 @@ def test_a_given_policy_is_shown_at_its_stage_with_its_own_value():
 def test_a_policy_needs_a_grid():
     with pytest.raises(ValueError, match="grid_world"):
         ja.plot.policy(ja.envs.river_swim(horizon=3))
+
+
+def blocked(reward, horizon):
+    """A corridor in which moving up, which goes nowhere, pays `reward`."""
+    env = ja.envs.grid_world(["S.G"], horizon, slip=0)
+    return env.replace(rewards=np.where(np.arange(4)[:, None] == 0, reward, env.rewards))
+
+
+@pytest.mark.parametrize("reward", [-np.inf, -1e12])
+def test_a_missing_or_ruinous_action_makes_no_others_tie(reward):
+    assert arrows(ja.plot.policy(blocked(reward, horizon=4))) == {(0, 0, 0, 1), (0, 1, 0, 1)}
+
+
+def test_missing_actions_have_no_dot_and_are_counted():
+    env = blocked(-np.inf, horizon=2)
+    figure = ja.plot.aggregation(env, ja.aggregation.identity(env))
+    q = ja.solve(env).q
+    np.testing.assert_array_equal(figure.axes[0].collections[1].get_offsets()[:, 1], q[..., 1:].ravel())
+    assert "(6 not offered)" in figure.axes[0].get_legend().get_texts()[0].get_text()

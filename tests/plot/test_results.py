@@ -1,4 +1,5 @@
 import io
+import json
 
 import matplotlib as mpl
 import matplotlib.pyplot as plt
@@ -208,3 +209,55 @@ def test_late_regret_admits_to_what_a_log_scale_hides(grid):
 def test_a_bound_does_not_vouch_for_a_given_comparator():
     result = ja.run(ja.envs.river_swim(horizon=5), ja.learners.AQUCB(), episodes=20, comparator=5)
     assert "regret is against a given comparator" in caption(plot.regret(result, bound=True))
+
+
+def bounded(learner, env=(), **facts):
+    """The legend's and the caption's words on the bound of a finite model."""
+    facts |= {"measured_epsilon": 0.1, "num_cells": 3, "measured_distortion": 0.1, "num_agent_states": 3}
+    result = with_setting(result_of(walks(4, 8)), learner, **facts)
+    setting = json.loads(result["setting"].item())
+    setting["env"] |= {"digest": "0", **dict(env)}
+    bound = True if learner["type"] == "AQUCB" else {"averaging_time": 1}
+    figure = plot.regret(result.assign(setting=json.dumps(setting)), bound=bound)
+    return legend(figure)[-1], caption(figure)
+
+
+OPTIMISTIC, SOUND = {"type": "OptimisticQ"}, {"rewards_in_range": 1, "reward_is_observable": 1}
+
+
+@pytest.mark.parametrize(
+    ("learner", "env", "facts", "fault"),
+    [
+        (AQUCB, {}, {"rewards_in_range": 1}, None),
+        (AQUCB, {"missing_actions": 2}, {"rewards_in_range": 1}, None),
+        (AQUCB, {}, {"rewards_in_range": 0}, "not true that the rewards lie within"),
+        (AQUCB, {}, {}, "not known whether the rewards lie within"),
+        (AQUCB | {"epsilon": 0.05}, {"reward_range": [-1e12, 1]}, SOUND, "ε is below the measured one"),
+        (OPTIMISTIC, {}, SOUND, None),
+        (OPTIMISTIC, {}, SOUND | {"reward_is_observable": 0}, "not true that agent state, action and"),
+        (OPTIMISTIC, {}, SOUND | {"reward_is_observable": np.nan}, "not known whether agent state"),
+        (OPTIMISTIC, {"missing_actions": 2}, SOUND, "do not offer every action"),
+    ],
+)
+def test_a_bound_knows_its_conditions_on_the_model(learner, env, facts, fault):
+    label, words = bounded(learner, env, **facts)
+    assert label == ("bound, outside its conditions" if fault else "bound")
+    assert fault in words if fault else "conditions" not in words
+
+
+def test_a_scaled_epsilon_is_below_the_measured_one_and_an_older_setting_was_told_it_all():
+    learner = AQUCB | {"bonus_scale": 0.5}
+    assert "ε is below" in bounded(learner | {"epsilon_rule": "scaled"}, **SOUND)[1]
+    assert "ε is below" not in bounded(learner, **SOUND)[1]
+
+
+@pytest.mark.parametrize(
+    ("draw", "flag"),
+    [(plot.regret, name) for name in ("logx", "logy", "caption")]
+    + [(plot.average_reward, name) for name in ("logx", "caption")]
+    + [(plot.late_regret, name) for name in ("logx", "logy", "caption")]
+    + [(plot.heatmap, name) for name in ("log", "caption")],
+)
+def test_text_is_no_flag(grid, draw, flag):
+    with pytest.raises(TypeError, match=f"{flag} must be True or False"):
+        draw(grid, **{flag: "False"})

@@ -1,1 +1,1 @@
-"""A reader for Cassandra's `.pomdp` and `.mdp` files: `words` → `grammar` → `rules` → `reader`."""
+"""A reader for Cassandra's `.pomdp` and `.mdp` files: `words` → `grammar` → `rules` → `traps` → `reader`."""

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from ...checks import ROW_SUM_TOLERANCE
+from ...checks import RESIDUE, ROW_SUM_TOLERANCE
 from .rules import Block, Rules
 from .words import END, INDEX, NAME, NUMBER, FormatError, Words, quote
 
@@ -29,8 +29,11 @@ class Axis:
     def names(self) -> tuple[str, ...] | None:
         return tuple(self.numbers) or None
 
+    def word(self, index: int) -> str:
+        return self.names[index] if self.names else str(index)
+
     def label(self, index: int) -> str:
-        return f"{self.noun} {self.names[index] if self.names else index}"
+        return f"{self.noun} {self.word(index)}"
 
     def find(self, words: Words) -> int | None:
         """Takes a name or an index, or the wildcard, which gives None."""
@@ -94,8 +97,8 @@ class ModelFile:
             if keyword == "discount":
                 self.discount = self._fraction("a discount", slack=0)
             elif keyword == "values":
-                self.is_cost = words.accept("cost")
-                if not self.is_cost and not words.accept("reward"):
+                self.is_cost = words.accept("cost") or words.accept("costs")
+                if not (self.is_cost or words.accept("reward") or words.accept("rewards")):
                     raise words.unexpected("'reward' or 'cost'")
             elif keyword == "start":
                 self.start = self._read_start(mode)
@@ -113,9 +116,9 @@ class ModelFile:
 
     def _fraction(self, wanted: str, slack: float = ROW_SUM_TOLERANCE) -> float:
         value = self._words.number(wanted)
-        if not 0 <= value <= 1 + slack:
+        if not -min(slack, RESIDUE) <= value <= 1 + slack:
             raise self._words.error(f"expected {wanted}, but {value:.10g} lies outside [0, 1]")
-        return value
+        return max(value, 0.0)
 
     def _read_axis(self, kind: str) -> None:
         words = self._words
@@ -174,9 +177,11 @@ class ModelFile:
         self._colon(letter)
         while not place or (len(place) < len(axes) and words.accept(":")):
             place.append(axes[len(place)].find(words))
-        # MDP files often keep the observation's place in R, with a wildcard in it.
-        if letter == "R" and len(axes) == 3 and words.accept(":") and not words.accept("*"):
-            raise words.unexpected("'*', since the header has no observations:")
+        has_last_colon = len(place) == len(axes) and words.accept(
+            ":"
+        )  # as some tools write before the number
+        if has_last_colon and letter == "R" and len(axes) == 3:
+            self._skip_observation()
         if len(axes) - len(place) > 2:
             raise words.unexpected("':' and a state, which R needs after its action")
         rules = self.rules[letter]
@@ -185,6 +190,16 @@ class ModelFile:
         rules.add(
             place, self._named_block(rules, shape) if named else self._numbers(rules, shape, line), line
         )
+
+    def _skip_observation(self) -> None:
+        """MDP files often keep the observation's place in R, with a wildcard in it."""
+        words = self._words
+        if words.accept("*"):
+            words.accept(":")
+            return
+        is_reward = NUMBER.fullmatch(words.next) and not (NUMBER.fullmatch(words.after) or words.after == ":")
+        if not is_reward and words.next not in ("+", "-"):
+            raise words.unexpected("'*', since the header has no observations:")
 
     def _take_letter(self) -> str:
         words = self._words

@@ -1,20 +1,20 @@
 """Builds a finite model from a parsed file."""
 
-import math
 import os
 import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.sparse
 
-from ...checks import ROW_SUM_TOLERANCE
+from ... import checks
+from ...models.finite import check_stages
 from ...models.mdp import MDP
 from ...models.outcomes import pack, shrink_rewards
 from ...models.pomdp import POMDP
 from .grammar import ModelFile
 from .rules import MAX_OUTCOMES
+from .traps import Traps, find_traps
 from .words import FormatError, Words
 
 
@@ -47,33 +47,33 @@ def read_pomdp(
 
     Args:
         path: A `.pomdp` or `.mdp` file, in UTF-8.
-        restart: What to do with absorbing states, which no action leaves. True makes their rows `reset`, so
-            that their next state is drawn from the start distribution. False keeps them. The default keeps
-            them too, and warns if a model with no horizon can reach one.
+        restart: What to do with traps: absorbing states, and sets of states that a run can enter and no
+            action leaves. True makes their rows `reset`, so that their next state is drawn from the start
+            distribution. False keeps them. The default keeps them too, and warns if a model with no horizon
+            can reach one.
         horizon: Stages in an episode, for an MDP.
         reward_range: As in `MDP.from_arrays`.
 
     Raises:
         ValueError: With the line and the cause, if the file is malformed or past a limit.
     """
-    if restart not in (None, True, False):
-        raise TypeError(f"restart must be True, False or None, not {restart!r}")
+    restart = None if restart is None else checks.flag("restart", restart)
     try:
         # Comments come in any encoding, so stray bytes are an error only in a word.
         with open(path, encoding="utf-8-sig", errors="replace") as lines:
             file = ModelFile(Words(lines))
-        moves = _distributions(file, "T")
-        absorbing = _absorbing(file, moves)
-        if restart:
-            for state in np.flatnonzero(absorbing).tolist():
+        check_stages(horizon, file.axes["states"].size, file.axes["actions"].size)
+        tables = _tables(file, _distributions(file, "T"))
+        traps = find_traps(file.start, *tables[:3])
+        if restart and traps.states.any():
+            for state in np.flatnonzero(traps.states).tolist():
                 file.rules["T"].add([None, state], file.reset, line=0)
-            moves = _distributions(file, "T")
-        tables = _tables(file, moves)
+            tables = _tables(file, _distributions(file, "T"))
     except ValueError as error:
         raise ValueError(f"{path}{',' if isinstance(error, FormatError) else ':'} {error}") from None
     model = _model(file, tables, name=Path(path).stem, horizon=horizon, reward_range=reward_range)
-    if restart is None and horizon is None and model.num_states > 1 and absorbing.any():
-        _warn_if_reachable(file, moves, absorbing, Path(path).name)
+    if restart is None and horizon is None and model.num_states > 1 and traps.reachable:
+        _warn(file, traps, Path(path).name)
     return model
 
 
@@ -82,20 +82,20 @@ def _distributions(file: ModelFile, letter: str) -> _Entries:
     (action, state, column), probs = rules.nonzero()
     actions, states, columns = rules.shape
     sums = np.bincount(action * states + state, probs, actions * states).reshape(actions, states)
-    bad = np.abs(sums - 1) > ROW_SUM_TOLERANCE
+    bad = np.abs(sums - 1) > checks.ROW_SUM_TOLERANCE
     if bad.any():
         row = divmod(int(bad.argmax()), states)
         _, lines = rules.look_up(*np.broadcast_arrays(*row, np.arange(columns)))
         which = f"{file.axes['actions'].label(row[0])} and {file.axes['states'].label(row[1])}"
+        advice = ""
+        if letter == "T" and sums[row] == 0:
+            end = file.axes["states"].word(row[1])
+            advice = f". If the process ends there, write T: * : {end} : {end} 1"
         if not lines.any():
-            raise FormatError(file.last_line, f"the file ends with no row of {letter} for {which}")
-        cause = f"the row of {letter} for {which} sums to {sums[row]:.8g}, but must sum to 1"
+            raise FormatError(file.last_line, f"the file ends with no row of {letter} for {which}{advice}")
+        cause = f"the row of {letter} for {which} sums to {sums[row]:.8g}, but must sum to 1{advice}"
         raise FormatError(lines.max(), cause)
     return _Entries(action, state, column, probs / sums[action, state])
-
-
-def _absorbing(file: ModelFile, moves: _Entries) -> np.ndarray:
-    return np.bincount(moves.state[moves.column != moves.state], minlength=len(file.start)) == 0
 
 
 def _tables(file: ModelFile, moves: _Entries) -> list[np.ndarray]:
@@ -145,16 +145,18 @@ def _model(file: ModelFile, tables: list[Any], **options: Any) -> POMDP | MDP:
     return MDP(*tables, **options)
 
 
-def _warn_if_reachable(file: ModelFile, moves: _Entries, absorbing: np.ndarray, name: str) -> None:
-    graph = scipy.sparse.csr_matrix((moves.prob, (moves.state, moves.column)), shape=(len(absorbing),) * 2)
-    steps = scipy.sparse.csgraph.dijkstra(graph, indices=np.flatnonzero(file.start), min_only=True)
-    traps = np.flatnonzero(absorbing & (steps < math.inf))
-    if len(traps):
-        others = f" or {len(traps) - 1:,} more" if len(traps) > 1 else ""
-        warnings.warn(
-            f"{name} can get stuck in the absorbing {file.axes['states'].label(traps[0])}{others}, so its "
-            "average reward is degenerate: it measures where a run ends up, not how it got there. Pass "
-            "restart=True to go back to the start from such states, or restart=False to keep them",
-            AbsorbingStateWarning,
-            stacklevel=3,
-        )
+def _warn(file: ModelFile, traps: Traps, name: str) -> None:
+    states, first = file.axes["states"], traps.reachable[0]
+    if len(first) == 1:
+        where = f"the absorbing {states.label(first[0])}"
+    else:
+        shown = ", ".join(map(states.word, first[:3])) + (", …" if len(first) > 3 else "")
+        where = f"a trap of {len(first):,} states ({shown})"
+    others = f" or {len(traps.reachable) - 1:,} more" if len(traps.reachable) > 1 else ""
+    warnings.warn(
+        f"{name} can get stuck in {where}{others}, so its average reward is degenerate: it measures where a "
+        "run ends up, not how it got there. Pass restart=True to go back to the start from such states, or "
+        "restart=False to keep them",
+        AbsorbingStateWarning,
+        stacklevel=3,
+    )
