@@ -62,7 +62,7 @@ def overlays(result: xr.Dataset, request: Request) -> xr.DataArray | None:
 
 def _overlay(facts: dict[str, Any], length: int, last_time: int, request: Request) -> Overlay:
     setting = json.loads(facts["setting"])
-    env, learner = setting["env"], setting["learner"]
+    env, learner = setting["env"], {"epsilon_rule": setting.get("epsilon_rule")} | setting["learner"]
     given = request if isinstance(request, Bound) else None
     if learner["type"] not in _BUILDERS:
         return Overlay(given, [f"ja.bounds has none for {learner['type']}"])
