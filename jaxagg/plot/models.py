@@ -21,7 +21,7 @@ from . import style
 
 _MOST_DOTS = 100_000
 # Values tie within this share of the best one. A worse action, however bad, must not widen that.
-_TIE = 1e-12
+_EPISODIC_TIE, _CONTINUING_TIE = 1e-12, 1e-9  # a bias comes from an iteration, and is less exact
 
 
 def aggregation(env: MDP, cells: Aggregation, *, ax: Axes | None = None) -> Figure:
@@ -137,7 +137,8 @@ def _policy_and_values(env: MDP, policy: Any, stage: int) -> tuple[np.ndarray, n
         )
     if policy is None:
         top = q.max(-1, keepdims=True)
-        ties = q >= top - _TIE * np.maximum(np.abs(top), size)
+        share = _CONTINUING_TIE if env.horizon is None else _EPISODIC_TIE
+        ties = q >= top - share * np.maximum(np.abs(top), size)
         return ties / ties.sum(-1, keepdims=True), values, meaning
     shapes = [(states,), (env.horizon, states)] if env.horizon else [(states,)]
     probabilities = action_probabilities(policy, env.num_actions, *shapes)

@@ -58,3 +58,8 @@ def test_missing_actions_have_no_dot_and_are_counted():
     q = ja.solve(env).q
     np.testing.assert_array_equal(figure.axes[0].collections[1].get_offsets()[:, 1], q[..., 1:].ravel())
     assert "(6 not offered)" in figure.axes[0].get_legend().get_texts()[0].get_text()
+
+
+def test_mirrored_moves_tie_all_along_the_diagonal():
+    drawn = arrows(ja.plot.policy(ja.envs.grid_world(30)))
+    assert all({(k, k, 1, 0), (k, k, 0, 1)} <= drawn for k in range(29))
