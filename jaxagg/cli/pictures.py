@@ -73,7 +73,7 @@ def _selected(result: xr.Dataset, axes: dict[str, list[Any]], choice: str) -> xr
     axis, _, wanted = choice.partition("=")
     checks.choice("the axis in --select", axis, axes)
     labels, value = result[axis].values.tolist(), tupled(parse_value(wanted))
-    names = list(map(str, labels))
+    names = list(map(str, result[axis].values))  # a float32 prints as it was typed
     position = labels.index(value) if value in labels else names.index(checks.choice(axis, wanted, names))
     return result.isel({axis: [position]})
 

@@ -62,7 +62,7 @@ def overlays(result: xr.Dataset, request: Request) -> xr.DataArray | None:
 
 def _overlay(facts: dict[str, Any], length: int, last_time: int, request: Request) -> Overlay:
     setting = json.loads(facts["setting"])
-    env, learner = setting["env"], {"epsilon_rule": setting.get("epsilon_rule")} | setting["learner"]
+    env, learner = setting["env"], setting["learner"]
     given = request if isinstance(request, Bound) else None
     if learner["type"] not in _BUILDERS:
         return Overlay(given, [f"ja.bounds has none for {learner['type']}"])
@@ -96,9 +96,7 @@ def _overlay(facts: dict[str, Any], length: int, last_time: int, request: Reques
 
 def _episodic(env: dict, learner: dict, facts: dict, length: int) -> tuple[dict[str, Any], list[str]]:
     measured = facts.get("measured_epsilon", math.nan)
-    told = learner.get("epsilon")
-    if told is None:
-        told = measured * (min(1, learner["bonus_scale"]) if learner.get("epsilon_rule") == "scaled" else 1)
+    told = measured if learner.get("epsilon") is None else learner["epsilon"]  # None before jaxagg 0.2
     rounding = 1e-15 * env["horizon"] * np.abs(env["reward_range"]).max()  # of Q*, whose spread ε is
     faults = []
     if math.isnan(measured):

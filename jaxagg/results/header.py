@@ -20,6 +20,8 @@ FACTS = (
     "measured_distortion_lower",
     "num_agent_states",
     "comparator",
+    "rewards_in_range",
+    "reward_is_observable",
 )
 
 # Why a shard cannot take more seeds, and what to do instead.

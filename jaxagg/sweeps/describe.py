@@ -1,5 +1,6 @@
 """What a result says about each setting: enough to repeat it, and what was measured before the run."""
 
+import contextlib
 import functools
 import importlib.metadata
 import math
@@ -15,8 +16,13 @@ from ..models.finite import FiniteModel
 from ..pytree import Pytree, fields
 from ..results.header import FACTS, short_hash
 from ..rollout.loop import Setting
+from ..theory.pairs import TooManyPairsError, pair_up, reward_is_observable
+from ..theory.process import outcomes
 from ..version import __version__
 from .groups import Group
+
+# Of a model paired with an agent state. More would delay the start of a run.
+_MOST_OUTCOMES = 2**21
 
 
 def describe(node: Any) -> Any:
@@ -85,7 +91,19 @@ def _facts(setting: Setting, length: int) -> dict[str, float]:
                 "measured_distortion": float(bounds.upper),
                 "measured_distortion_lower": float(bounds.lower),
             }
-    return found
+    return found | _conditions(setting.env, aggregation, agent_state)
+
+
+def _conditions(env: Environment, aggregation: Any, agent_state: Any) -> dict[str, float]:
+    """Whether the bounds' conditions on the model hold: 1 or 0, or NaN if that is not known."""
+    found = {} if agent_state is None else {"reward_is_observable": math.nan}
+    if not isinstance(env, FiniteModel) or (aggregation is None and agent_state is None):
+        return found
+    if agent_state is not None:
+        with contextlib.suppress(TooManyPairsError):
+            pairs = pair_up(outcomes(env), agent_state, _MOST_OUTCOMES)
+            found["reward_is_observable"] = float(reward_is_observable(pairs))
+    return found | {"rewards_in_range": float(env.rewards_in_range)}
 
 
 @functools.cache
