@@ -148,8 +148,8 @@ def from_function(
 def by_value(mdp: MDP, *, distortion: float, discount: float | Sequence[float]) -> AgentState:
     """A small partition of an MDP's states whose Q-distortion is at most `distortion`.
 
-    States share a cell only if their Q*_γ differ by at most `distortion` for every action. Finding the fewest
-    such cells is NP-hard, so the cover is greedy. States that cannot be reached go in cell 0.
+    States share a cell only if their Q*_γ differ by at most `distortion` for every action that both offer.
+    Finding the fewest such cells is NP-hard, so the cover is greedy. Unreachable states go in cell 0.
 
     Args:
         mdp: A continuing MDP.

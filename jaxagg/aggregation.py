@@ -1,7 +1,8 @@
 """Builders of aggregations, which group an episodic environment's state-action pairs into cells.
 
 The error of an aggregation is ε = max |Q*_h(s, a) − Q*_h(s', a')| over stages and pairs in one cell
-(Dong, Van Roy and Zhou, arXiv:1912.06366). On a finite MDP every builder measures it.
+(Dong, Van Roy and Zhou, arXiv:1912.06366). On a finite MDP every builder measures it. A pair whose
+action is not offered has a valid cell, but does not count towards ε.
 """
 
 import math
@@ -23,7 +24,8 @@ from .pytree import Array
 from .rng import ENVIRONMENT, Rng
 from .tables import for_every_state
 from .theory import solve
-from .theory.cover import cover, least_width, traced_cover, widest_cell
+from .theory.cover import Rounding, cover, least_width, traced_cover, widest_cell
+from .theory.grain import grain
 
 __all__ = ["by_value", "from_array", "from_function", "from_partition", "grid", "identity", "random"]
 
@@ -71,18 +73,29 @@ def by_value(env: MDP, *, epsilon: float | None = None, cells: int | None = None
     most = None if cells is None else checks.count("cells", cells)
     if checks.is_traced((env, epsilon)):
         return _by_traced_value(env, epsilon, most)
-    values = _optimal_q(env)
+    values, rounding = _values_to_cover(env)
     if epsilon is None and most is not None:
-        width = least_width(values, most, _rounding(values))
-    table = _table(env, cover(values, width + _rounding(values)).reshape(shape))
+        width = least_width(values, most, rounding)
+    table = _table(env, cover(values, width, rounding).reshape(shape))
     if most is not None and table.num_cells > most:
         raise ValueError(f"epsilon={width:g} needs {table.num_cells} cells, but cells={most}")
     return table
 
 
-def _rounding(values: Array, xp: Any = np) -> Array:
-    """How far apart two equal values of Q* may come out: a few last bits from each backup."""
-    return 8 * len(values) * xp.spacing(abs(values).max())
+def _values_to_cover(env: MDP) -> tuple[Array, Rounding]:
+    """Q* [H, S·A], in which a missing pair repeats its stage's best value and so needs no cell of its own."""
+    values, rewards, xp = _optimal_q(env), env.mean_rewards, np
+    if checks.is_traced(env):
+        rewards, xp = jax.lax.stop_gradient(rewards), jnp
+    if env.offered is not None:
+        values = xp.where(values > -np.inf, values, values.max(-1, keepdims=True))
+    largest = abs(values).max() if xp is np else jax.lax.stop_gradient(abs(values).max())
+    if xp is np and largest > np.finfo(float).max / 4:
+        raise ValueError(
+            f"a value of size {largest:.3g} is too large for float64 to compare with others. "
+            "To say that a state does not offer an action, give it a reward of -inf"
+        )
+    return values, Rounding(len(values), grain(rewards, xp), largest)
 
 
 def _by_traced_value(env: MDP, epsilon: Array | None, most: int | None) -> TableAggregation:
@@ -91,10 +104,10 @@ def _by_traced_value(env: MDP, epsilon: Array | None, most: int | None) -> Table
         raise TypeError(
             "with a traced argument, by_value needs one number as epsilon=. For many, use jax.vmap"
         )
-    values, is_known = _optimal_q(env), not checks.is_traced(env)
+    (values, rounding), is_known = _values_to_cover(env), not checks.is_traced(env)
     needed = int(by_value(env, epsilon=0).num_cells) if is_known else values.shape[1]
     size = _sized(len(values), min(most or needed, needed))
-    cells, spread = traced_cover(values, epsilon + _rounding(values, jnp), size["capacity"])
+    cells, spread = traced_cover(values, jnp.asarray(epsilon, float), rounding, size["capacity"])
     fits = (cells.max() < size["capacity"]) & (epsilon >= 0)
     return TableAggregation(
         num_cells=jnp.where(fits, cells.max(), size["capacity"]) + 1,
@@ -107,7 +120,7 @@ def _by_traced_value(env: MDP, epsilon: Array | None, most: int | None) -> Table
 
 
 def from_array(env: MDP, cells: Any) -> TableAggregation:
-    """An aggregation from a table of cells. M is the largest cell plus 1.
+    """An aggregation from a table of cells. M is the largest cell of an offered pair, plus 1.
 
     Args:
         env: An episodic finite MDP.
@@ -136,18 +149,22 @@ def from_partition(env: MDP, cells: Any) -> TableAggregation:
 
 
 def random(env: MDP, cells: int, seed: int = 0) -> TableAggregation:
-    """Deals each stage's pairs at random into cells of nearly equal size: a control for `by_value`.
+    """Deals each stage's offered pairs at random into cells of nearly equal size: a control for `by_value`.
 
     Args:
         env: An episodic finite MDP.
-        cells: Cells at each stage, or S·A if that is less.
+        cells: Cells at each stage, or the number of pairs if that is less.
         seed: Chooses the aggregation. It has nothing to do with the seeds of a run.
     """
     shape = horizon, states, actions = _table_shape(env, "random")
     pairs = states * actions
-    deck = np.tile(np.arange(pairs) % min(checks.count("cells", cells), pairs), (horizon, 1))
+    deck = np.arange(pairs) % min(checks.count("cells", cells), pairs)
     generator = np.random.default_rng(checks.count("seed", seed, 0))
-    return _table(env, generator.permuted(deck, axis=1).reshape(shape))
+    offered = np.broadcast_to(True if env.offered is None else env.offered, shape).reshape(horizon, pairs)
+    table = np.zeros((horizon, pairs), np.int32)
+    for row, is_dealt in zip(table, offered, strict=True):
+        row[is_dealt] = generator.permuted(deck[: is_dealt.sum()])
+    return _table(env, table.reshape(shape))
 
 
 def from_function(
@@ -277,6 +294,8 @@ def _measured(env: MDP, cells: np.ndarray) -> dict[str, Any]:
 
 
 def _table(env: MDP, cells: np.ndarray) -> TableAggregation:
+    if env.offered is not None:
+        cells = np.minimum(cells, cells.max(where=env.offered, initial=0))
     cells = np.ascontiguousarray(cells, np.int32)
     cells.flags.writeable = False  # or ε would no longer be that of the cells
     size = _sized(len(cells), int(cells.max()) + 1)

@@ -10,7 +10,7 @@ import numpy as np
 
 from .. import checks, theory
 from ..learners.base import Learner, has_policy
-from ..models.environment import Environment, reward_width
+from ..models.environment import Environment
 from ..models.finite import FiniteModel
 from ..models.mdp import MDP
 from ..pytree import Array, Pytree, note
@@ -18,8 +18,6 @@ from ..tables import expected, read
 from ..theory.cache import per_model
 
 KINDS = ("gap", "exact", "realised")
-# An interval for λ* serves as the comparator if it is this narrow, as a share of the reward range.
-TIGHT_GAIN = 1e-5
 
 Policy = Callable[[Array, Array], Array]  # (observation, stage) → probabilities [A]
 
@@ -102,7 +100,7 @@ def policy_losses(mdp: MDP, gaps: Array, policy: Policy) -> Array:
 
 
 def optimality_gaps(mdp: MDP) -> Array:
-    """V* − Q*, [H, S, A]."""
+    """V* − Q*, [H, S, A], with inf for an action that is not offered."""
     return _gaps(mdp) if checks.is_traced(mdp) else _cached_gaps(mdp)
 
 
@@ -183,7 +181,7 @@ def _continuing(env: Environment, kind: str | None) -> Meter:
         if not isinstance(env, MDP):
             return Meter(np.nan, basis="gaps need an MDP, and env is partially observed")
         return Gap(middle, theory.bias_gaps(env)[None], basis="the optimal gain")
-    if gain.upper - gain.lower > TIGHT_GAIN * reward_width(env):
+    if not theory.is_tight(env, gain):
         reason = (
             f"the optimal gain is only known to lie in [{gain.lower:.6g}, {gain.upper:.6g}], and a loose "
             "comparator would fake linear regret; pass comparator= to choose one"

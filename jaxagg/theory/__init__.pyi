@@ -12,6 +12,7 @@ from .policies import BestPolicy as BestPolicy
 from .policies import LongRun as LongRun
 from .policies import best_policy as best_policy
 from .pomdp import gain_interval as gain_interval
+from .pomdp import is_tight as is_tight
 from .spreads import Distortion as Distortion
 from .spreads import Spread as Spread
 from .spreads import distortion as distortion

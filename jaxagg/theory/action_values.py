@@ -11,7 +11,6 @@ from .cache import per_model
 from .controllers import Plans
 from .interpolation import interpolate
 from .pomdp import Search
-from .process import outcomes
 
 _BATCH_ENTRIES = 2**20
 _ROUNDS = 3
@@ -44,13 +43,13 @@ class ActionValueBounds(NamedTuple):
 @per_model
 def shared_search(model: FiniteModel, discount: float, work: float) -> Search:
     search = Search(model, discount, work, everywhere=True)
-    search.refine(1e-6 * np.ptp(outcomes(model).process.rewards) + 1e-12)
+    search.refine(1e-6 * search.stake)
     return search
 
 
 def mixtures(search: Search, beliefs: sparse.csr_array) -> sparse.csr_array:
     """Weights on the search's points. They bound Q* from above for every action and discount."""
-    return interpolate(beliefs, search.graph.beliefs, search.upper)[0]
+    return interpolate(beliefs, search.graph.beliefs, search.upper, search.graph.is_uneven)[0]
 
 
 @per_model

@@ -33,6 +33,20 @@ def action_probabilities(policy: Any, actions: int, *shapes: tuple[int, ...]) ->
     )
 
 
+def check_offered(probs: np.ndarray, offered: np.ndarray, states: np.ndarray | None = None) -> None:
+    """Refuses a policy that may take a missing action. Both tables are [S, A], or [H or 1, S, A].
+
+    Args:
+        states: The model's state for each row, if that is not the row's number.
+    """
+    for *stage, row, action in np.argwhere((probs > 0) & ~offered)[:1]:
+        when = f" at stage {stage[0]}" if stage else ""
+        raise ValueError(
+            f"policy takes action {action} in state {row if states is None else states[row]}{when}, "
+            "but that state does not offer it: its reward is -inf"
+        )
+
+
 def continuing_model(caller: str, env: Any) -> FiniteModel:
     model = finite_model(caller, env)
     if model.horizon is not None:

@@ -6,16 +6,16 @@ import numpy as np
 
 from ..models.finite import FiniteModel
 from ..pytree import Array, Pytree
-from . import discounted
+from . import discounted, ties
 from .arguments import continuing_mdp
 from .cache import per_model
-from .chains import Chain, mean
+from .centring import centred
+from .chains import Chain, differ, equal_gain_noise, mean
+from .grain import common_offset
 from .linear import ALWAYS_FACTORISED, ConvergenceError
 from .process import Process, outcomes, row_max
 
 _MOST_ITERATIONS = 1000
-_TIE = 1e-12
-_EQUAL_GAINS = 1e-10
 _FARSIGHTED = 1 - 1e-7
 
 
@@ -44,15 +44,18 @@ def optimal_gain(process: Process) -> AverageValues:
         transitions, rewards = process.chain(policy)
         chain = Chain(transitions)
         gains, bias = chain.gains_and_bias(rewards)
-        best = _keeps_best_gain(process, gains)
+        best = ties.keeps_best_gain(process, chain, rewards, gains)
         if not _contains(best, policy).all():
             policy = _switch(policy, best)
             continue
-        best = _best_among(best, process.rewards + process.expect(bias), process.scale)
+        paid = process.rewards - gains[:, None]
+        best, doubt = ties.best_among(best, process, chain, paid, rewards - gains, bias)
         if _contains(best, policy).all():
             settled = AverageValues(mean(gains, process.start), gains, bias, policy)
             if best.sum() > process.num_states:
-                best = _best_among(best, process.expect(chain.gains_and_bias(-bias)[1]), process.scale)
+                ties.check_loops(process, best, doubt, policy, gains)
+                later = chain.gains_and_bias(-bias)[1]
+                best, _ = ties.best_among(best, process, chain, np.zeros(paid.shape), bias, later)
         policy = _switch(policy, best)
     # Rounding can make tied actions cycle, but a policy that solved the optimality equations stands.
     if settled is None:
@@ -69,28 +72,6 @@ def _first_policy(process: Process) -> np.ndarray:
     return discounted.optimal_values(process, _FARSIGHTED, process.rewards.argmax(1)).q.argmax(1)
 
 
-def _keeps_best_gain(process: Process, gains: np.ndarray) -> np.ndarray:
-    """[S, A], the actions that maximise the next state's gain."""
-    noise = _TIE * process.scale
-    if np.ptp(gains) <= noise:
-        return np.ones(process.rewards.shape, bool)
-    # A rare move to another gain decides the long run, so its noise is scaled by its probability too.
-    moves = process.transitions.tocoo()
-    change = gains[moves.col] - gains[moves.row // process.num_actions]
-    weight = moves.data * (np.abs(change) > noise)
-    drift, doubt = (
-        np.bincount(moves.row, terms, moves.shape[0]).reshape(process.rewards.shape)
-        for terms in (weight * change, weight * noise)
-    )
-    return drift + doubt >= row_max(drift - doubt)[:, None]
-
-
-def _best_among(allowed: np.ndarray, scores: np.ndarray, scale: float) -> np.ndarray:
-    tolerance = _TIE * scale + 1e-14 * np.abs(scores).max()
-    scores = np.where(allowed, scores, -np.inf)
-    return scores >= row_max(scores)[:, None] - tolerance
-
-
 def _contains(actions: np.ndarray, policy: np.ndarray) -> np.ndarray:
     return actions[np.arange(len(policy)), policy]
 
@@ -99,15 +80,25 @@ def _switch(policy: np.ndarray, best: np.ndarray) -> np.ndarray:
     return np.where(_contains(best, policy), policy, best.argmax(1))
 
 
+def _raised(values: AverageValues, offset: float) -> AverageValues:
+    return values.replace(gain=values.gain + offset, gains=values.gains + offset)
+
+
 @per_model
 def reachable_values(model: FiniteModel) -> AverageValues:
     """The solution on the reachable states alone, with the state in view."""
+    plain, offset = centred(model)
+    if offset:
+        return _raised(reachable_values(plain), offset)
     process = outcomes(model).process
     return optimal_gain(process.within(process.reachable))
 
 
 @per_model
 def all_values(model: FiniteModel) -> AverageValues:
+    plain, offset = centred(model)
+    if offset:
+        return _raised(all_values(plain), offset)
     process = outcomes(model).process
     return reachable_values(model) if len(process.reachable) == process.num_states else optimal_gain(process)
 
@@ -116,7 +107,8 @@ def bias_gaps(mdp: Any) -> np.ndarray:
     """λ* + h(s) − r(s,a) − P h(s,a), the regret that each action costs, for the optimal bias h.
 
     Returns:
-        [S, A], never negative, and 0 in states that cannot be reached.
+        [S, A], never negative. It is inf for an action that is not offered, and otherwise 0 in states that
+        cannot be reached.
 
     Raises:
         ValueError: The optimal gain is not the same in all reachable states.
@@ -126,15 +118,20 @@ def bias_gaps(mdp: Any) -> np.ndarray:
 
 @per_model
 def _bias_gaps(model: FiniteModel) -> np.ndarray:
-    whole, values = outcomes(model).process, reachable_values(model)
+    plain, offset = centred(model)
+    whole, values = outcomes(plain).process, reachable_values(plain)
     states, process = whole.reachable, whole.within(whole.reachable)
-    if np.ptp(values.gains) > _EQUAL_GAINS * process.scale:
+    transitions, rewards = process.chain(values.policy)
+    if np.ptp(values.gains) and differ(
+        values.gains, equal_gain_noise(Chain(transitions), rewards, values.gains)
+    ):
         worst, best = values.gains.argmin(), values.gains.argmax()
         raise ValueError(
             "gap regret needs the same optimal gain in all reachable states, but it is "
-            f"{values.gains[worst]:.10g} in state {states[worst]} "
-            f"and {values.gains[best]:.10g} in state {states[best]}"
+            f"{values.gains[worst] + offset:.15g} in state {states[worst]} "
+            f"and {values.gains[best] + offset:.15g} in state {states[best]}"
         )
-    q, gaps = process.rewards + process.expect(values.bias), np.zeros(whole.rewards.shape)
+    q = process.rewards - common_offset(rewards) + process.expect(values.bias)
+    gaps = np.where(whole.offered, 0.0, np.inf)
     gaps[states] = row_max(q)[:, None] - q
     return gaps

@@ -13,6 +13,7 @@ from .interpolation import interpolate
 from .process import Process, row_max
 
 _MOST_SWEEPS = 60
+_UNEVEN = 1e6
 
 
 class BeliefGraph:
@@ -27,11 +28,13 @@ class BeliefGraph:
         targets: Each edge's next belief, in `seen`.
         weights: [seen, points]
         work: Arithmetic spent so far, in about nanoseconds. It is counted, never timed.
+        is_uneven: Whether some reward is so large that even a probability of 10⁻¹⁵ of it matters.
     """
 
     def __init__(self, bayes: Filter) -> None:
         states = bayes.model.num_states
         self.bayes, self.seen, self.work = bayes, BeliefSet(states), 0.0
+        self.is_uneven = bayes.model.process.scale > _UNEVEN * bayes.model.process.grain
         self.points = self.rows = self.events = self.targets = np.zeros(0, int)
         self.probs, self.weights = np.zeros(0), sparse.csr_array((0, states))
         corners = self.seen.add(sparse.eye_array(states, format="csr"))
@@ -74,7 +77,8 @@ class BeliefGraph:
         """Finds the best mixtures for some beliefs in `seen`, given the values of the first points."""
         numbers = numbers[~self.is_point[numbers]]
         if len(numbers):
-            weights, work = interpolate(self.seen.matrix[numbers], self.beliefs[: len(values)], values)
+            points = self.beliefs[: len(values)]
+            weights, work = interpolate(self.seen.matrix[numbers], points, values, self.is_uneven)
             weights.resize(len(numbers), len(self.points))
             self._reweigh(numbers, weights)
             self.work += work

@@ -6,11 +6,12 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 
+from .grain import EPS, EVEN, common_offset, grain
 from .interval import Interval
 from .linear import ConvergenceError, LinearSystem, identity_minus
 from .process import reachable
 
-# A gain is refused if its error could exceed this share of the rewards' size.
+# A gain is refused if its error could exceed this share of the mean size of the rewards that it averages.
 _WORST_ERROR = 1e-6
 _AVERAGING_WORK = 3e8
 
@@ -24,31 +25,76 @@ class Chain:
         is_transient = np.isin(classes, classes[moves.row[classes[moves.row] != classes[moves.col]]])
         self.transient, self.recurrent = np.flatnonzero(is_transient), np.flatnonzero(~is_transient)
         self._generator = identity_minus(transitions)
+        _, first, self._classes = np.unique(classes[self.recurrent], return_index=True, return_inverse=True)
+        self._anchor_at(first)
+        self._has_moved_anchors = False
+
+    def _anchor_at(self, states: np.ndarray) -> None:
         # Adding x[anchor] to each equation of a class makes it regular, and x[anchor] is then its gain.
-        _, first, inverse = np.unique(classes[self.recurrent], return_index=True, return_inverse=True)
-        self._anchors, size = first[inverse], len(self.recurrent)
+        self._anchors, size = states[self._classes], len(self.recurrent)
         border = sparse.csr_array((np.ones(size), self._anchors, np.arange(size + 1)), (size, size))
         self._closed = LinearSystem(self._generator[self.recurrent][:, self.recurrent] + border)
 
     def gains(self, rewards: np.ndarray) -> np.ndarray:
-        return self._spread_gains(self._relative_values(rewards)[self._anchors])
+        offset = common_offset(rewards)
+        relative = self._relative_values(rewards - offset)
+        return self._spread_gains(relative[self._anchors]) + offset
 
     def gains_and_bias(self, rewards: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        relative = self._relative_values(rewards)
+        offset = common_offset(rewards)
+        relative = self._relative_values(rewards - offset)
         gains = self._spread_gains(relative[self._anchors])
-        bias = relative - self._closed.solve(relative)[self._anchors]
-        return gains, self._extend(bias, rewards - gains)
+        bias = relative - self._class_means(relative)
+        return gains + offset, self._extend(bias, rewards - offset - gains)
+
+    def gain_noise(self, rewards: np.ndarray, gains: np.ndarray) -> np.ndarray:
+        """[S], how far rounding may have moved each gain. Only the rewards that it averages count."""
+        spreads = self._class_means(np.abs(rewards - gains)[self.recurrent])
+        on_recurrent = 1e-11 * np.abs(spreads) + 16 * EPS * np.abs(gains[self.recurrent])
+        return np.abs(self._spread_gains(on_recurrent))
+
+    def sizes(self, earned: np.ndarray, bias: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For each state, the long-run mean size of `earned`, and the size of the terms of its bias."""
+        on_recurrent = np.abs(bias[self.recurrent])
+        typical = self._spread_gains(self._class_means(np.abs(earned[self.recurrent])))
+        totals = self._extend(on_recurrent + self._class_means(on_recurrent), np.abs(earned))
+        return np.abs(typical), np.abs(totals)
+
+    def _class_means(self, values: np.ndarray) -> np.ndarray:
+        """For each recurrent state, the stationary mean of `values` in its class."""
+        return self._closed.solve(values)[self._anchors]
 
     def _relative_values(self, rewards: np.ndarray) -> np.ndarray:
-        rewards = rewards[self.recurrent]
-        values = self._closed.solve(rewards)
+        own = rewards[self.recurrent]
+        values = self._closed.solve(own)
         # The gain is off by the stationary mean of the residual, which rounding may hide.
-        error = np.abs(self._closed.matrix @ values - rewards).max() + np.spacing(np.abs(values).max())
-        if error > _WORST_ERROR * np.abs(rewards).max() + np.finfo(float).tiny:
+        errors = np.abs(self._closed.matrix @ values - own) + np.spacing(np.abs(values))
+        errors[(values == 0) & (errors < np.finfo(float).tiny)] = 0
+        if (errors <= 1e-10 * np.abs(values[self._anchors])).all():
+            return values
+        if self._move_rare_anchors():
+            return self._relative_values(rewards)
+        least = np.abs(own).min(where=own != 0, initial=np.abs(own).max())
+        allowed = _WORST_ERROR * (self._class_means(np.abs(own)) + least) + np.finfo(float).tiny
+        if (errors > allowed).any() and (np.abs(self._class_means(errors)) > allowed).any():
             raise ConvergenceError(
                 "a closed class of the chain mixes too slowly for float64 to give its gain"
             )
         return values
+
+    def _move_rare_anchors(self) -> bool:
+        """Values are relative to the anchor's, so a rare anchor with a huge reward would swamp them all."""
+        if self._has_moved_anchors:
+            return False
+        self._has_moved_anchors = True
+        is_anchor = self._anchors == np.arange(len(self._anchors))
+        visits = LinearSystem(self._closed.matrix.T.tocsr()).roughly(is_anchor.astype(float))
+        order = np.lexsort((-visits, self._classes))
+        commonest = order[np.flatnonzero(np.diff(self._classes[order], prepend=-1))]
+        if (EVEN * visits[self._anchors[commonest]] >= visits[commonest]).all():
+            return False
+        self._anchor_at(commonest)
+        return True
 
     def _spread_gains(self, gains: np.ndarray) -> np.ndarray:
         size = self._generator.shape[0]
@@ -83,6 +129,16 @@ def mean(values: np.ndarray, weights: np.ndarray) -> float:
     return float(base + weights @ (values - base))
 
 
+def equal_gain_noise(chain: Chain, rewards: np.ndarray, gains: np.ndarray) -> np.ndarray:
+    """[S], how far a gain may lie from one that counts as the same."""
+    floor = 1e-10 * grain(rewards)
+    return np.full(len(gains), floor) if np.ptp(gains) <= floor else floor + chain.gain_noise(rewards, gains)
+
+
+def differ(values: np.ndarray, noise: np.ndarray) -> bool:
+    return bool((values - noise).max() > (values + noise).min())
+
+
 def averaging_time(
     transitions: sparse.csr_array, rewards: np.ndarray, beliefs: sparse.csr_array | None = None
 ) -> Interval:
@@ -91,11 +147,13 @@ def averaging_time(
     Args:
         beliefs: Where states are hidden, some distributions over them that occur. They give the lower bound.
     """
-    gains, bias = Chain(transitions).gains_and_bias(rewards)
-    scale = np.abs(rewards).max()
-    if np.ptp(gains) > 1e-10 * scale:
-        is_certain = beliefs is None or np.ptp(beliefs @ gains) > 1e-10 * scale
+    chain = Chain(transitions)
+    gains, bias = chain.gains_and_bias(rewards)
+    noise = equal_gain_noise(chain, rewards, gains)
+    if differ(gains, noise):
+        is_certain = beliefs is None or differ(beliefs @ gains, beliefs @ noise)
         return Interval(np.inf if is_certain else 0.0, np.inf)
+    scale = min(np.abs(rewards).max(), EVEN * np.abs(rewards - gains).max())
     noise = 1e-13 * scale + 1e-15 * np.abs(bias).max()
     ahead, landmark, lower, largest = bias, bias, 0.0, 0.0
     for steps in range(1, 2 + int(_AVERAGING_WORK / (transitions.nnz + 5000))):

@@ -10,9 +10,16 @@ from ..models.agent_state import AgentState, LastObservation
 from ..models.finite import FiniteModel
 from ..models.pomdp import POMDP
 from . import average, discounted, pomdp
-from .arguments import action_probabilities, continuing_model, discount_factor, serving_agent_state
+from .arguments import (
+    action_probabilities,
+    check_offered,
+    continuing_model,
+    discount_factor,
+    serving_agent_state,
+)
+from .centring import centred
 from .interval import Interval
-from .policies import LongRun, paired
+from .policies import LongRun, paired, paired_policy
 from .process import outcomes
 
 
@@ -61,11 +68,15 @@ def evaluate(model: FiniteModel, policy: Any, agent_state: AgentState | None, di
     else:
         size = model.num_states
     probs = action_probabilities(policy, model.num_actions, (size,))
+    if agent_state is None:
+        check_offered(probs, outcomes(model).process.offered)
     if discount is None:
         return LongRun(model, agent_state or LastObservation(np.int32(size), size, size, None), probs)
-    discount = discount_factor(discount)
+    discount, (plain, offset) = discount_factor(discount), centred(model)
     if agent_state is None:
-        return discounted.policy_values(outcomes(model).process, probs, discount)
-    pairs = paired(model, agent_state)
-    values = discounted.policy_values(pairs.outcomes.process, probs[pairs.agent_states], discount)
-    return values.replace(q=None, v=None)
+        process = outcomes(plain).process
+    else:
+        pairs = paired(plain, agent_state)
+        process, probs = pairs.outcomes.process, paired_policy(plain, pairs, probs)
+    values = discounted.raised(discounted.policy_values(process, probs, discount), offset, discount)
+    return values if agent_state is None else values.replace(q=None, v=None)

@@ -14,6 +14,7 @@ from .linear import LinearSystem, identity_minus, is_narrow, krylov
 from .process import spans
 
 _BATCH_ENTRIES = 2**18
+_MOST_CHOICES = 2**22  # of a next plan, for some points and all events
 
 
 class Plans:
@@ -33,8 +34,10 @@ class Plans:
         controller: tuple[np.ndarray, np.ndarray] | None = None,
     ) -> None:
         """Keeps `most` vectors, starting from those of `controller`, or else of the constant policies."""
-        self.graph, self.bayes, self.discount, self.most, self.work = graph, graph.bayes, discount, most, 0.0
+        self.graph, self.bayes, self.discount, self.work = graph, graph.bayes, discount, 0.0
         model, events = self.bayes.model, len(self.bayes.event_actions)
+        self._most_points = max(1, _MOST_CHOICES // events)
+        self.most = min(most, self._most_points)
         uniform = sparse.csr_array(np.full((1, model.num_states), 1 / model.num_states))
         self._likely = self.bayes.step(uniform).beliefs  # stands in where a point rules an observation out
         constant = np.arange(model.num_actions)
@@ -43,7 +46,7 @@ class Plans:
 
     def improve(self, points: np.ndarray) -> None:
         """Adds a step to the plans at `points`, which come in order of importance."""
-        actions, nexts = self._greedy(points)
+        actions, nexts = self._greedy(points[: self._most_points])
         distinct = np.unique(np.column_stack([actions, nexts]), axis=0, return_index=True)[1]
         chosen = np.sort(distinct)[: self.most]
         self._merge(self._backup(actions[chosen], nexts[chosen]), points)
@@ -73,7 +76,7 @@ class Plans:
 
     def by_first_action(self, points: np.ndarray) -> list[np.ndarray]:
         """For each action, vectors [K, S] that lie below its Q*."""
-        _, nexts = self._lookahead(points[: 4 * self.most])
+        _, nexts = self._lookahead(points[: min(4 * self.most, self._most_points)])
         vectors = []
         for action in range(self.bayes.model.num_actions):
             distinct = np.unique(nexts * (self.bayes.event_actions == action), axis=0, return_index=True)[1]

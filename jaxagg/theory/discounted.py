@@ -1,5 +1,7 @@
 """Discounted values of fully observed processes."""
 
+import dataclasses
+
 import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
@@ -7,6 +9,8 @@ from scipy.sparse import csgraph
 from ..models.finite import FiniteModel
 from ..pytree import Array, Pytree
 from .cache import per_model
+from .centring import centred
+from .grain import EPS, EVEN
 from .linear import ALWAYS_FACTORISED, ConvergenceError, LinearSystem, identity_minus
 from .process import Process, outcomes, row_max
 
@@ -19,7 +23,7 @@ class DiscountedValues(Pytree):
     """Expected discounted sums of rewards, in the model's units.
 
     Attributes:
-        q: [S, A]
+        q: [S, A], with −inf for an action that is not offered.
         v: [S]
         value: `v` averaged over the start distribution.
     """
@@ -45,8 +49,17 @@ def policy_values(process: Process, policy: np.ndarray, discount: float) -> Disc
     return DiscountedValues(process.rewards + discount * process.expect(v), v, float(process.start @ v))
 
 
+def raised(values: DiscountedValues, offset: float, discount: float) -> DiscountedValues:
+    """The values if every step pays `offset` more."""
+    total = offset / (1 - discount)
+    return DiscountedValues(values.q + total, values.v + total, values.value + total)
+
+
 @per_model
 def fully_observed_values(model: FiniteModel, discount: float) -> DiscountedValues:
+    plain, offset = centred(model)
+    if offset:
+        return raised(fully_observed_values(plain, discount), offset, discount)
     return optimal_values(outcomes(model).process, discount)
 
 
@@ -73,10 +86,21 @@ def sweep(process: Process, discount: float) -> tuple[np.ndarray, bool]:
     while True:
         q = process.rewards + discount * process.expect(v)
         spans.append(np.ptp(row_max(q) - v))
-        converged = spans[-1] <= _TOLERANCE * process.scale
-        if converged or spans[-1] > spans[-3] / 4:
+        converged = spans[-1] <= _TOLERANCE * process.scale and (
+            spans[-1] + EPS * np.abs(v).max() <= EVEN * _TOLERANCE * _least_size(process, q.argmax(1))
+        )
+        if converged or spans[-1] >= spans[-3] / 4:
             return v, bool(converged)
         v = follow_greedy(process, q, discount)
+
+
+def _least_size(process: Process, policy: np.ndarray) -> float:
+    """How large the next few rewards are, from the state where they are smallest, but at least a grain."""
+    chain, rewards = process.chain(policy)
+    sizes = np.abs(rewards)
+    for _ in range(4):
+        sizes = (sizes + chain @ sizes) / 2
+    return max(sizes.min(), process.grain)
 
 
 def follow_greedy(process: Process, q: np.ndarray, discount: float) -> np.ndarray:
@@ -94,14 +118,19 @@ def _greedy_values(process: Process, q: np.ndarray) -> DiscountedValues:
 
 def _policy_iteration(process: Process, discount: float, policy: np.ndarray) -> DiscountedValues:
     tried: set[int] = set()
+    rounding = 2 * EPS
     for iteration in range(_MOST_ITERATIONS):
         values = policy_values(process, policy, discount)
         q, v = values.q, values.v
-        tolerance = _TOLERANCE * max(np.abs(v).max(), process.scale)
         # Only the solves' rounding errors, which grow with the horizon, can bring a policy back.
         is_cycling = (key := hash(policy.tobytes())) in tried
-        if (row_max(q) - v).max() <= (tolerance / (1 - discount) if is_cycling else tolerance):
-            return _greedy_values(process, q)
+        allowance = 1 / (1 - discount) if is_cycling else 1
+        if (row_max(q) - v).max() <= allowance * _TOLERANCE * max(np.abs(v).max(), process.scale):
+            shortfall = _shortfall(process, policy, discount, q)
+            if shortfall <= allowance * rounding:
+                return _greedy_values(process, q)
+            if shortfall <= EVEN * _TOLERANCE:  # this may be noise, which no iteration would remove
+                rounding *= 2
         tried.add(key)
         if iteration == 3:
             # News of a far reward is spreading a few states an iteration, so try heading straight for it.
@@ -114,12 +143,23 @@ def _policy_iteration(process: Process, discount: float, policy: np.ndarray) -> 
     )
 
 
+def _shortfall(process: Process, policy: np.ndarray, discount: float, q: np.ndarray) -> float:
+    """The most that a state gains by leaving the policy, as a share of the rewards behind its own values."""
+    states, greedy = np.arange(process.num_states), q.argmax(1)
+    gains = q[states, greedy] - q[states, policy] - _TOLERANCE * process.unit
+    if gains.max() <= 0:
+        return 0.0
+    sizes = policy_values(dataclasses.replace(process, rewards=np.abs(process.rewards)), policy, discount).q
+    return (gains / (np.maximum(sizes[states, greedy], sizes[states, policy]) + process.grain)).max()
+
+
 def _towards_best_reward(process: Process) -> np.ndarray:
     """The policy that most shortens the expected number of moves to the largest reward."""
     best = row_max(process.rewards)
     goals = np.flatnonzero(best == best.max())
     backwards = sparse.csr_array(process.moves().T)
     distance = csgraph.dijkstra(backwards, indices=goals, unweighted=True, min_only=True)
-    policy = process.expect(np.minimum(distance, process.num_states)).argmin(1)
+    ahead = process.expect(np.minimum(distance, process.num_states))
+    policy = np.where(process.offered, ahead, np.inf).argmin(1)
     policy[goals] = process.rewards[goals].argmax(1)
     return policy

@@ -11,14 +11,14 @@ from ..checks import is_traced
 from ..models.mdp import MDP
 from ..on_host import with_numpy_bits
 from ..pytree import Array, Pytree, evolve
-from .arguments import action_probabilities
+from .arguments import action_probabilities, check_offered
 
 
 class EpisodicValues(Pytree):
     """Expected sums of rewards to the end of the episode, in the model's units.
 
     Attributes:
-        q: [H, S, A]
+        q: [H, S, A], with −inf for an action that is not offered.
         v: [H, S]
         value: `v` at the first stage, averaged over the start distribution.
     """
@@ -35,7 +35,13 @@ def backward_induction(mdp: MDP, state_values: Callable[[int, Array], Array]) ->
     rewards, q, v = mdp.mean_rewards, [], [xp.zeros(mdp.num_states)]
     for stage in reversed(range(mdp.horizon)):
         successors, probs, reward = (t[stage % len(t)] for t in (mdp.successors, mdp.probs, rewards))
-        q.append(reward + xp.einsum("sab,sab->sa", probs, v[-1][successors]))
+        with np.errstate(over="ignore", invalid="ignore"):
+            q.append(reward + xp.einsum("sab,sab->sa", probs, v[-1][successors]))
+        if not is_traced(q[-1]) and (np.isfinite(q[-1]) != np.isfinite(reward)).any():
+            raise ValueError(
+                f"the values at stage {stage} overflow float64, since the rewards are too large. "
+                "To say that a state does not offer an action, give it a reward of -inf"
+            )
         v.append(state_values(stage, q[-1]))
     return EpisodicValues(xp.stack(q[::-1]), xp.stack(v[:0:-1]), mdp.start @ v[-1])
 
@@ -60,4 +66,6 @@ def policy_values(mdp: MDP, policy: Array) -> EpisodicValues:
     shape = mdp.horizon, mdp.num_states
     probs = action_probabilities(policy, mdp.num_actions, shape[1:], shape)
     staged = np.broadcast_to(probs, (*shape, mdp.num_actions))
-    return backward_induction(mdp, lambda stage, q: (staged[stage] * q).sum(-1))
+    if mdp.offered is not None:
+        check_offered(staged, mdp.offered)
+    return backward_induction(mdp, lambda h, q: (staged[h] * np.where(staged[h] > 0, q, 0)).sum(-1))

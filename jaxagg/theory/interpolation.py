@@ -4,16 +4,19 @@ The best mixture is a linear program. Thousands are needed and each is tiny, so 
 the simplex method. Every step of it is a valid mixture, and the states themselves make the first one.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 from scipy import sparse
 
 _WIDEST = 100  # beliefs over more states are mixed from the states alone
 _BATCH_ENTRIES = 2**17
+_MOST_ENTRIES = 2**22
 _PIVOT = 1e-9
 
 
 def interpolate(
-    beliefs: sparse.csr_array, points: sparse.csr_array, values: np.ndarray
+    beliefs: sparse.csr_array, points: sparse.csr_array, values: np.ndarray, is_uneven: bool = False
 ) -> tuple[sparse.csr_array, float]:
     """Weights w ≥ 0 with w @ points = beliefs that make w @ values small, and the arithmetic spent.
 
@@ -21,26 +24,46 @@ def interpolate(
         beliefs: [M, S]
         points: [N, S], of which the first S are the states.
         values: [N]
+        is_uneven: Whether some values dwarf the others. Then no difference or probability is too small
+            to matter, unless it is small beside its own belief's.
     """
     states, sizes = points.shape[1], np.diff(beliefs.indptr)
     savings = values - points @ values[:states]
-    tolerance = 1e-13 * np.abs(values).max()
-    useful = np.flatnonzero(savings < -tolerance)
+    tolerance = 1e-13 * (np.abs(values).min() if is_uneven else np.abs(values).max())
+    useful = np.flatnonzero(savings < -np.maximum(tolerance, 1e-13 * np.abs(values)))
     hard = np.flatnonzero((sizes > 1) & (sizes <= _WIDEST))
     # Neighbours in this order tend to share their support, which keeps a batch's matrices small.
     hard = hard[np.lexsort((sizes[hard], beliefs.indices[beliefs.indptr[hard]]))]
     batch = max(16, _BATCH_ENTRIES // (len(useful) + int(sizes[hard].max(initial=1)) ** 2))
     entries, work, candidates = [(np.zeros(0), np.zeros(0, int), np.zeros(0, int))], 0.0, points[useful]
-    for begin in range(0, len(hard) if len(useful) else 0, batch):
-        rows = hard[begin : begin + batch]
+    for rows in _batches(beliefs, hard if len(useful) else hard[:0], candidates, batch):
         chosen, weights, spent = _mix(beliefs[rows], candidates, savings[useful], tolerance)
         used = weights > 0
         entries.append((weights[used], rows[used.nonzero()[0]], useful[chosen[used]]))
         work += spent
     data, rows, columns = map(np.concatenate, zip(*entries, strict=True))
-    return _completed(
-        sparse.csr_array((data, (rows, columns)), (len(sizes), len(values))), beliefs, points
-    ), work
+    weights = sparse.csr_array((data, (rows, columns)), (len(sizes), len(values)))
+    return _completed(weights, beliefs, points, 1e-15 * (beliefs.data if is_uneven else 1)), work
+
+
+def _batches(
+    beliefs: sparse.csr_array, rows: np.ndarray, points: sparse.csr_array, size: int
+) -> Iterator[np.ndarray]:
+    """Batches of `rows`. `_mix` is dense in all the states that a batch touches, so wide ones are cut up."""
+    for begin in range(0, len(rows), size):
+        batch = rows[begin : begin + size]
+        touched = len(np.unique(beliefs[batch].indices))
+        if len(batch) == 1 or touched * (touched + len(batch)) <= _MOST_ENTRIES:
+            yield batch
+            continue
+        # A point can serve only a belief that holds all of its states, which few do in so sparse a model.
+        shared = (_support(beliefs[batch]) @ _support(points).T).tocoo()
+        served = batch[np.unique(shared.row[shared.data == np.diff(points.indptr)[shared.col]])]
+        yield from _batches(beliefs, served, points, max(1, min(len(batch) // 2, 128)))
+
+
+def _support(matrix: sparse.csr_array) -> sparse.csr_array:
+    return sparse.csr_array((np.ones(matrix.nnz), matrix.indices, matrix.indptr), matrix.shape)
 
 
 def _mix(
@@ -97,7 +120,7 @@ def _simplex(
 
 
 def _completed(
-    weights: sparse.csr_array, beliefs: sparse.csr_array, points: sparse.csr_array
+    weights: sparse.csr_array, beliefs: sparse.csr_array, points: sparse.csr_array, noise: np.ndarray | float
 ) -> sparse.csr_array:
     """Shrinks `weights` until they fit under the beliefs, and gives the rest to the states.
 
@@ -105,7 +128,6 @@ def _completed(
     """
     rows = np.repeat(np.arange(beliefs.shape[0]), np.diff(beliefs.indptr))
     covered = np.asarray((weights @ points)[rows, beliefs.indices]).ravel()
-    noise = 1e-15
     excess = np.maximum.reduceat(covered / (beliefs.data + noise), beliefs.indptr[:-1])
     shrink = 1 / np.maximum(excess, 1)
     rest = beliefs.data - shrink[rows] * covered

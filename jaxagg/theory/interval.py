@@ -26,6 +26,9 @@ class Interval:
             raise ConvergenceError(f"rounding errors put a lower bound, {lower}, above an upper one, {upper}")
         return Interval(min(lower, upper), max(lower, upper))
 
+    def raised(self, offset: float) -> "Interval":
+        return Interval(self.lower + offset, self.upper + offset)
+
     def __str__(self) -> str:
         return f"{self.lower:.6g}" if self.is_exact else f"[{self.lower:.6g}, {self.upper:.6g}]"
 

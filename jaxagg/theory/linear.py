@@ -4,7 +4,10 @@ Chains and grids factorise cheaply but defeat Krylov methods. Random graphs are 
 are dense. So the method is chosen from the matrix's shape.
 """
 
+import contextlib
+import contextvars
 import functools
+from collections.abc import Iterator
 
 import numpy as np
 from scipy import sparse
@@ -14,10 +17,24 @@ ALWAYS_FACTORISED = 400
 _FACTORISATION_FLOPS = 1e9
 _KRYLOV_STEPS = 200
 _ROUNDING = 4e-15
+_ROW_ROUNDING = 1e-11
+_MOST_REFINEMENTS = 30
+_LARGEST_DENSE = 3000
+_is_frugal = contextvars.ContextVar("is_frugal", default=False)
 
 
 class ConvergenceError(RuntimeError):
     """A solver could not reach its accuracy, so it gives no number."""
+
+
+@contextlib.contextmanager
+def frugally() -> Iterator[None]:
+    """In this block, a large system whose factors may be dense raises instead of being factorised."""
+    token = _is_frugal.set(True)
+    try:
+        yield
+    finally:
+        _is_frugal.reset(token)
 
 
 def identity_minus(matrix: sparse.csr_array, leak: np.ndarray | float = 0.0) -> sparse.csr_array:
@@ -27,13 +44,30 @@ def identity_minus(matrix: sparse.csr_array, leak: np.ndarray | float = 0.0) -> 
 
 
 class LinearSystem:
-    """Solves matrix @ x = b for any number of right-hand sides, to within rounding in the residual."""
+    """Solves matrix @ x = b for any number of right-hand sides, to within rounding in each equation."""
 
     def __init__(self, matrix: sparse.csr_array) -> None:
         self.matrix = matrix
-        self._iterates = not is_narrow(matrix)
+        self._is_narrow = is_narrow(matrix)
+        self._iterates = not self._is_narrow
 
     def solve(self, b: np.ndarray) -> np.ndarray:
+        """Huge entries of x leave errors in the small ones, so equations that still miss are solved again."""
+        x = self.roughly(b)
+        least = np.abs(b).min(where=b != 0, initial=np.abs(b).max())
+        for _ in range(_MOST_REFINEMENTS):
+            residual, sizes = b - self.matrix @ x, self._magnitudes @ np.abs(x) + np.abs(b) + least
+            if (np.abs(residual) <= _ROW_ROUNDING * sizes).all():
+                return x
+            x = x + self.roughly(np.where(np.abs(residual) > _ROUNDING * sizes, residual, 0))
+        raise ConvergenceError("a linear solve lost its accuracy: the values differ too widely for float64")
+
+    @functools.cached_property
+    def _magnitudes(self) -> sparse.csr_array:
+        return abs(self.matrix.copy())  # abs would sort the entries in place, and so change later sums
+
+    def roughly(self, b: np.ndarray) -> np.ndarray:
+        """An x whose residual is within the rounding of the largest entry."""
         if self._iterates:
             x, self._iterates = krylov(self.matrix, b, rounds=20)
             if self._iterates:
@@ -46,6 +80,8 @@ class LinearSystem:
 
     @functools.cached_property
     def _factors(self) -> linalg.SuperLU:
+        if _is_frugal.get() and not self._is_narrow and self.matrix.shape[0] > _LARGEST_DENSE:
+            raise ConvergenceError("the chain is too large to factorise, and mixes too slowly to iterate")
         try:
             # The diagonal dominates, and pivoting away from it only adds fill.
             return linalg.splu(self.matrix.tocsc(), diag_pivot_thresh=0.01)

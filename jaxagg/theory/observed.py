@@ -6,6 +6,7 @@ from ..models.finite import FiniteModel
 from . import discounted
 from .beliefs import observed_form
 from .cache import per_model
+from .grain import EPS
 from .process import Process, outcomes, row_max
 
 
@@ -33,5 +34,6 @@ def rough_q(model: FiniteModel, discounts: tuple[float, ...]) -> list[tuple[np.n
     for discount in discounts[-2::-1]:
         v = discounted.follow_greedy(process, found[-1][0], discount)
         q = process.rewards + discount * process.expect(v)
-        found.append((q, discount / (1 - discount) * np.ptp(row_max(q) - v)))
+        residual = np.ptp(row_max(q) - v) + EPS * np.abs(v).max()  # huge values round the small ones away
+        found.append((q, discount / (1 - discount) * residual))
     return found[::-1]

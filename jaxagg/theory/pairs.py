@@ -10,6 +10,7 @@ from .process import Outcomes, search
 
 MOST_OUTCOMES = 2**25
 _DEEP = 64
+_BATCH_OUTCOMES = 2**20
 
 
 class TooManyPairsError(ValueError):
@@ -91,13 +92,16 @@ def _closure(model: Outcomes, agent_state: AgentState, first: np.ndarray, most: 
     size, known, frontier = int(agent_state.num_states), set(first.tolist()), first
     degrees, depth, total = np.diff(model.offsets[:: model.num_actions]), 0, 0
     while len(frontier):
-        depth, total = depth + 1, total + degrees[frontier // size].sum()
+        leaving = degrees[frontier // size].sum()
+        depth, total = depth + 1, total + leaving
         if total > most:
             raise TooManyPairsError(
                 f"env and agent_state together have more than {most:,} transitions, which is the limit. "
                 "Use a smaller agent state"
             )
-        arrivals = _moves(model, agent_state, frontier)[2]
+        # In batches, so that a search that ends in a refusal has not taken much memory.
+        batches = np.array_split(frontier, min(len(frontier), 1 + leaving // _BATCH_OUTCOMES))
+        arrivals = np.concatenate([np.unique(_moves(model, agent_state, keys)[2]) for keys in batches])
         if depth == _DEEP and size <= _DEEP:
             # A long corridor would cost a round for each step, so the search goes on from all along it.
             arrivals = np.r_[arrivals, model.process.reachable * size + first[0] % size]
@@ -114,6 +118,6 @@ def reward_is_observable(pairs: Pairs) -> bool:
     choices = pairs.agent_states[sources].astype(np.int64) * model.num_actions + actions
     order = np.lexsort((model.observations, choices))
     look_alike = (np.diff(choices[order]) == 0) & (np.diff(model.observations[order]) == 0)
-    return bool(
-        (np.abs(np.diff(model.rewards[order])[look_alike]) <= 1e-12 * np.abs(model.rewards).max()).all()
-    )
+    rewards = model.rewards[order]
+    rounding = 1e-12 * model.process.unit + 16 * np.spacing(np.abs(rewards[1:]))
+    return bool((np.abs(np.diff(rewards)) <= rounding)[look_alike].all())

@@ -4,7 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from ..models.finite import check_size
 from .arguments import continuing_mdp, discount_factors
+from .centring import centred
 from .observed import exact_q
 from .process import outcomes
 
@@ -14,17 +16,23 @@ _MOST_FITTED = 2000
 
 def cells_within(mdp: Any, distortion: float, discounts: Any) -> np.ndarray:
     """A cell for each state. Over the reachable states of a cell, Q* spreads by at most `distortion`."""
-    model = continuing_mdp("by_value", mdp)
+    model, discounts = continuing_mdp("by_value", mdp), discount_factors(discounts)
+    check_size("Q* at all the discounts", len(discounts), model.num_states, model.num_actions)
+    model = centred(model)[0]
     states = outcomes(model).process.reachable
-    points = np.hstack([exact_q(model, each) for each in discount_factors(discounts)])
+    points = np.hstack([exact_q(model, each) for each in discounts])
     cells = np.zeros(model.num_states, int)
     cells[states] = _cover(points, distortion)
     return cells
 
 
 def _cover(points: np.ndarray, width: float) -> np.ndarray:
-    """Labels that group `points` [N, D] into few boxes with no side longer than `width`."""
-    points = points[:, np.argsort(-np.ptp(points, axis=0), kind="stable")]
+    """Labels that group `points` [N, D] into few boxes with no side longer than `width`.
+
+    A coordinate of −inf belongs to a missing action, and fits in any box.
+    """
+    points = np.where(points > -np.inf, points, np.nan)
+    points = points[:, np.argsort(np.fmin.reduce(points) - np.fmax.reduce(points), kind="stable")]
     sliced = np.zeros(len(points), int)
     for column in points.T:
         sliced = _slice(sliced, column, width)
@@ -33,7 +41,7 @@ def _cover(points: np.ndarray, width: float) -> np.ndarray:
 
 
 def _slice(labels: np.ndarray, values: np.ndarray, width: float) -> np.ndarray:
-    """Cuts each group into the fewest intervals of `values`."""
+    """Cuts each group into the fewest intervals of `values`. NaN sorts last, and joins the last one."""
     order = np.lexsort((values, labels))
     opens, group, least = [], -1, 0.0
     for label, value in zip(labels[order].tolist(), values[order].tolist(), strict=True):
@@ -49,8 +57,8 @@ def _merge(points: np.ndarray, labels: np.ndarray, width: float) -> np.ndarray:
     """Puts each group, from the lowest, into the first cell that can take it."""
     shape = labels.max() + 1, points.shape[1]
     lows, highs = np.full(shape, np.inf), np.full(shape, -np.inf)
-    np.minimum.at(lows, labels, points)
-    np.maximum.at(highs, labels, points)
+    np.fmin.at(lows, labels, points)
+    np.fmax.at(highs, labels, points)
     floors, ceilings = np.full(shape, np.inf), np.full(shape, -np.inf)
     cells, used = np.empty(len(lows), int), 0
     for group in np.argsort(lows[:, 0], kind="stable"):

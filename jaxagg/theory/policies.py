@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import itertools
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,9 +14,10 @@ from .. import checks
 from ..models.agent_state import AgentState
 from ..models.finite import FiniteModel
 from . import chains, histories
-from .arguments import continuing_model, serving_agent_state
+from .arguments import check_offered, continuing_model, serving_agent_state
 from .average import optimal_gain
 from .beliefs import belief_filter, observed_form
+from .centring import centred
 from .interval import Interval
 from .linear import ConvergenceError
 from .pairs import Pairs, pair_up
@@ -30,6 +32,15 @@ def paired(model: FiniteModel, agent_state: AgentState) -> Pairs:
     return pair_up(observed_form(model) or outcomes(model), agent_state)
 
 
+def paired_policy(model: FiniteModel, pairs: Pairs, policy: np.ndarray) -> np.ndarray:
+    """An agent-state policy's probabilities at each pair, whose state must offer what it takes."""
+    probs = policy[pairs.agent_states]
+    if model.offered is not None:
+        states = outcomes(model).process.reachable[pairs.states]
+        check_offered(probs, pairs.outcomes.process.offered, states)
+    return probs
+
+
 class LongRun:
     """What a policy earns in the long run, in the model's units.
 
@@ -38,10 +49,11 @@ class LongRun:
     """
 
     def __init__(self, model: FiniteModel, agent_state: AgentState, policy: np.ndarray) -> None:
+        model, offset = centred(model)
         self._model, self._agent_state, self._pairs = model, agent_state, paired(model, agent_state)
         process = self._pairs.outcomes.process
-        self._chain = process.chain(policy[self._pairs.agent_states])
-        self.gain = chains.gain_from(*self._chain, process.start)
+        self._chain = process.chain(paired_policy(model, self._pairs, policy))
+        self.gain = chains.gain_from(*self._chain, process.start) + offset
 
     def __repr__(self) -> str:
         return f"LongRun(gain={self.gain:.6g})"
@@ -85,7 +97,7 @@ def best_policy(env: Any, agent_state: AgentState, *, max_policies: int = 4096) 
 
     If the reachable agent states allow at most `max_policies` policies, all are tried. Otherwise that many
     are tried by hill climbing with seeded restarts. Either ends early if it matches the gain of an agent
-    that sees the state.
+    that sees the state. An agent state takes only actions that all of its reachable states offer.
 
     Args:
         env: A continuing MDP or POMDP.
@@ -93,13 +105,20 @@ def best_policy(env: Any, agent_state: AgentState, *, max_policies: int = 4096) 
         max_policies: How many policies to evaluate at most.
     """
     model, most = continuing_model("best_policy", env), checks.count("max_policies", max_policies)
+    model, offset = centred(model)
     pairs = paired(model, serving_agent_state(model, agent_state))
     used, labels = np.unique(pairs.agent_states, return_inverse=True)
     process = pairs.outcomes.process
-    informed, trial, tie = optimal_gain(process), _Trial(process, labels), _TIE * process.scale
+    allowed = np.ones((len(used), process.num_actions), bool)
+    np.logical_and.at(allowed, labels, process.offered)
+    for stuck in used[~allowed.any(1)][:1]:
+        raise ValueError(f"no action is offered by all the states that agent state {stuck} stands for")
+    informed, trial = optimal_gain(process), _Trial(process, labels, allowed)
+    tie = min(_TIE * process.scale, _TIE * process.unit + 1e-14 * abs(informed.gain))
     votes = np.zeros((len(used), process.num_actions))
     np.add.at(votes, (labels, informed.policy), process.visits(informed.policy, process.start, 0.99) + 1e-12)
-    is_feasible = process.num_actions ** min(len(used), 64) <= most
+    votes[~allowed] = -1
+    is_feasible = math.prod(trial.counts[trial.counts > 1][:64].tolist()) <= most
     steps = trial.everything(votes.argmax(1)) if is_feasible else trial.climb(votes.argmax(1), tie)
     best, gain = votes.argmax(1), -np.inf
     for candidate, earned in itertools.islice(steps, most):
@@ -112,40 +131,51 @@ def best_policy(env: Any, agent_state: AgentState, *, max_policies: int = 4096) 
     policy = np.zeros(int(agent_state.num_states), np.int32)
     policy[used] = best
     return BestPolicy(
-        policy, gain, bool(gain >= informed.gain - tie or (is_feasible and not trial.has_skipped))
+        policy, gain + offset, bool(gain >= informed.gain - tie or (is_feasible and not trial.has_skipped))
     )
 
 
 class _Trial:
-    """Streams of policies with their gains."""
+    """Streams of policies with their gains.
 
-    def __init__(self, process: Process, labels: np.ndarray) -> None:
+    Attributes:
+        counts: How many actions each agent state may take. A choice is a position among those.
+    """
+
+    def __init__(self, process: Process, labels: np.ndarray, allowed: np.ndarray) -> None:
         self.process, self.labels, self.has_skipped = process, labels, False
+        self.counts, self._positions = allowed.sum(1), allowed.cumsum(1) - 1
+        self._actions, self._rows = np.argsort(~allowed, axis=1, kind="stable"), np.arange(len(allowed))
 
-    def _try(self, policy: np.ndarray) -> tuple[np.ndarray, float]:
+    def _try(self, choices: np.ndarray) -> tuple[np.ndarray, float]:
+        policy = self._actions[self._rows, choices % self.counts]
         try:
             return policy, chains.gain_from(*self.process.chain(policy[self.labels]), self.process.start)
         except ConvergenceError:
             self.has_skipped = True
             return policy, -np.inf
 
+    def _choices(self, policy: np.ndarray) -> np.ndarray:
+        return self._positions[self._rows, policy]
+
     def everything(self, first: np.ndarray) -> Iterator[tuple[np.ndarray, float]]:
-        for shifts in itertools.product(range(self.process.num_actions), repeat=len(first)):
-            yield self._try((first + shifts) % self.process.num_actions)
+        for shifts in itertools.product(*map(range, self.counts)):
+            yield self._try(self._choices(first) + shifts)
 
     def climb(self, first: np.ndarray, tie: float) -> Iterator[tuple[np.ndarray, float]]:
         """Changes one action at a time, and starts afresh after a whole round that gains nothing."""
         random, actions = np.random.default_rng(0), self.process.num_actions
         constants = (np.full(len(first), action) for action in range(actions))
         drawn = (random.integers(actions, size=len(first)) for _ in itertools.count())
-        for policy in itertools.chain([first], constants, drawn):
-            yield (current := self._try(policy))
-            failures, changes = 0, itertools.cycle(random.permutation(len(first) * (actions - 1)))
-            while failures < len(first) * (actions - 1):
-                shift, state = divmod(next(changes), len(first))
-                policy = current[0].copy()
-                policy[state] = (policy[state] + 1 + shift) % actions
-                yield (neighbour := self._try(policy))
+        moves = np.argwhere(np.arange(1, actions)[:, None] < self.counts)
+        for choices in itertools.chain([self._choices(first)], constants, drawn):
+            yield (current := self._try(choices))
+            failures, changes = 0, itertools.cycle(random.permutation(len(moves)))
+            while failures < len(moves):
+                shift, state = moves[next(changes)]
+                choices = self._choices(current[0])
+                choices[state] += 1 + shift
+                yield (neighbour := self._try(choices))
                 failures = 0 if neighbour[1] > current[1] + tie else failures + 1
                 # Level moves are taken too, since many actions matter only after others have changed.
                 current = neighbour if neighbour[1] >= current[1] - tie else current

@@ -16,10 +16,12 @@ from .average import optimal_gain, reachable_values
 from .belief_graph import BeliefGraph
 from .beliefs import belief_filter, observed_form
 from .cache import per_model
+from .centring import centred
 from .controllers import Plans
+from .grain import EPS, EVEN
 from .interval import Interval
-from .linear import ConvergenceError
-from .process import outcomes, row_max
+from .linear import ConvergenceError, frugally
+from .process import Process, outcomes, row_max
 
 SOLVE_WORK = 5e9
 _RUN_WORK = 3e8
@@ -38,6 +40,7 @@ class Search:
         upper: [points], at or above V*.
         gain_ceiling: At or above λ*.
         ranking: The points, most visited first.
+        stake: The range of the rewards, but no more than a thousand grains, since it sets tolerances.
     """
 
     def __init__(self, model: FiniteModel, discount: float, work: float, everywhere: bool = False) -> None:
@@ -45,6 +48,7 @@ class Search:
         self.discount, self.budget, self.graph = discount, work, BeliefGraph(belief_filter(model))
         self._grow_breadth_first()
         hidden, self.policy = self.graph.bayes.model, np.zeros(0, int)
+        self.stake = min(hidden.process.span or np.inf, EVEN * hidden.process.grain)
         self.origins = np.eye(1, len(self.graph.points), self.graph.start)[0]
         if everywhere:
             self.origins = (self.origins + 1 / len(self.origins)) / 2
@@ -73,7 +77,8 @@ class Search:
             upper = min(upper, self.origins @ self.upper[: len(self.origins)])
             is_close = upper - lower <= max(absolute, relative * min(abs(lower), abs(upper)))
             if is_close or self.graph.work + self.plans.work > self.budget:
-                return Interval.between(lower, upper, self.process.scale / (1 - self.discount))
+                size = self.stake / (1 - self.discount) + max(abs(lower), abs(upper))
+                return Interval.between(lower, upper, size)
             self._grow()
 
     def _tighten(self) -> None:
@@ -113,29 +118,35 @@ class Search:
 
 @per_model
 def value_bounds(model: FiniteModel, discount: float, tolerance: float, work: float) -> Interval:
+    plain, offset = centred(model)
+    if offset:
+        return value_bounds(plain, discount, tolerance, work).raised(offset / (1 - discount))
     if (observed := observed_form(model)) is not None:
         value = discounted.optimal_values(observed.process, discount).value
         return Interval(value, value)
-    rounding = 1e-10 * outcomes(model).process.scale / (1 - discount)
+    rounding = 1e-10 * outcomes(model).process.unit / (1 - discount)
     return Search(model, discount, work).refine(rounding, tolerance)
 
 
 @per_model
 def gain_bounds(model: FiniteModel, work: float) -> Interval:
+    plain, offset = centred(model)
+    if offset:
+        return gain_bounds(plain, work).raised(offset)
     if (observed := observed_form(model)) is not None:
         gain = optimal_gain(observed.process).gain
         return Interval(gain, gain)
     rewards = outcomes(model).process.rewards
     search = Search(model, _GAIN_DISCOUNT, work)
-    search.refine(1e-8 * np.ptp(rewards) / (1 - _GAIN_DISCOUNT))
+    search.refine(1e-8 * search.stake / (1 - _GAIN_DISCOUNT))
     lower, upper = rewards.min(0).max(), min(rewards.max(), search.gain_ceiling)
     # A side that cannot be solved keeps its crude bound, which is just as certain.
-    with contextlib.suppress(ConvergenceError):
+    with contextlib.suppress(ConvergenceError), frugally():
         lower = max(lower, search.plans.gain())
-    with contextlib.suppress(ConvergenceError):
+    with contextlib.suppress(ConvergenceError), frugally():
         upper = min(upper, reachable_values(model).gain)
         upper = min(upper, optimal_gain(search.process.within(search.process.reachable)).gain)
-    return Interval.between(lower, upper, search.process.scale)
+    return Interval.between(lower, upper, search.stake + max(abs(lower), abs(upper)))
 
 
 def gain_interval(env: Any) -> Interval:
@@ -151,9 +162,29 @@ def gain_interval(env: Any) -> Interval:
 def _gain_interval(model: FiniteModel) -> Interval:
     try:
         if isinstance(model, POMDP):
-            return gain_bounds(model, _RUN_WORK)
+            with contextlib.nullcontext() if observed_form(model) else frugally():
+                return gain_bounds(model, _RUN_WORK)
         gain = reachable_values(model).gain
     except ConvergenceError:
-        rewards = outcomes(model).process.rewards
-        return Interval(rewards.min(0).max(), rewards.max())
+        return _crude_gain(outcomes(model).process, is_observed=not isinstance(model, POMDP))
     return Interval(gain, gain)
+
+
+def _crude_gain(process: Process, is_observed: bool) -> Interval:
+    """From one step's rewards. The lower bound is what a greedy or a constant policy is sure to earn."""
+    rewards = process.rewards
+    return Interval(row_max(rewards).min() if is_observed else rewards.min(0).max(), rewards.max())
+
+
+def is_tight(model: FiniteModel, gain: Interval) -> bool:
+    """Whether bounds on λ* are close enough for their middle to serve as the comparator of regret.
+
+    A step's regret is λ* less a mean reward. The bounds must give that to 0.1% for the nearest mean reward,
+    which no distant penalty and no change of units can make easier.
+    """
+    if gain.is_exact:
+        return True
+    process, middle = outcomes(model).process, (gain.lower + gain.upper) / 2
+    nearest = np.abs(process.rewards - middle).min()
+    rounding = 1e-11 * process.grain + 2 * EPS * abs(middle)
+    return bool(gain.width <= min(1e-3 * nearest, 1e-5 * process.span) + rounding)

@@ -10,6 +10,10 @@ from scipy.sparse import csgraph
 from ..models.finite import FiniteModel
 from ..models.pomdp import POMDP
 from .cache import per_model
+from .grain import EVEN, grain
+
+# Values are up to 10¹⁶ times the rewards, and their rounding errors 10⁻¹⁶ times. Both must fit in float64.
+_LARGEST, _SMALLEST = 1e250, 1e-250
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -17,8 +21,8 @@ class Process:
     """A fully observed decision process.
 
     Attributes:
-        transitions: [S·A, S], with row s·A + a, and no stored zeros.
-        rewards: [S, A]
+        transitions: [S·A, S], with row s·A + a, and no stored zeros. A missing action's row is empty.
+        rewards: [S, A], with −inf for a missing action.
         start: [S]
     """
 
@@ -35,9 +39,28 @@ class Process:
         return self.rewards.shape[1]
 
     @functools.cached_property
+    def offered(self) -> np.ndarray:
+        """[S, A]"""
+        return self.rewards > -np.inf
+
+    @functools.cached_property
     def scale(self) -> float:
-        """What tolerances are relative to."""
-        return float(np.abs(self.rewards).max()) or 1.0
+        """The size of the largest reward. It may limit a tolerance, but must never be all that sets one."""
+        return float(np.abs(self.rewards[self.offered]).max()) or 1.0
+
+    @functools.cached_property
+    def span(self) -> float:
+        """The largest reward less the least."""
+        return float(np.ptp(self.rewards[self.offered]))
+
+    @functools.cached_property
+    def grain(self) -> float:
+        return float(grain(self.rewards)) or 1.0
+
+    @property
+    def unit(self) -> float:
+        """What tolerances are relative to: `scale` if the rewards are all of one size, and otherwise less."""
+        return min(self.scale, EVEN * self.grain)
 
     @functools.cached_property
     def reachable(self) -> np.ndarray:
@@ -85,6 +108,8 @@ class Process:
 class Outcomes:
     """A process whose moves carry observations, as one flat list of the possible outcomes.
 
+    An action that a state does not offer has none.
+
     Attributes:
         rows: Each outcome's s·A + a, in order.
         start: [S]
@@ -118,6 +143,7 @@ class Outcomes:
         transitions = sparse.csr_array(parts, shape)
         transitions.sum_duplicates()
         rewards = np.bincount(self.rows, self.probs * self.rewards, shape[0])
+        rewards[np.diff(self.offsets) == 0] = -np.inf
         return Process(transitions, rewards.reshape(self.num_states, -1), self.start)
 
     @functools.cached_property
@@ -154,6 +180,8 @@ class Outcomes:
 @per_model
 def outcomes(model: FiniteModel) -> Outcomes:
     possible = np.asarray(model.probs[0]) > 0
+    if model.offered is not None:
+        possible &= np.asarray(model.offered[0])[..., None]
 
     def flat(table: np.ndarray, dtype: type) -> np.ndarray:
         return np.broadcast_to(table[0], possible.shape)[possible].astype(dtype)
@@ -165,7 +193,21 @@ def outcomes(model: FiniteModel) -> Outcomes:
         observations, first = flat(model.observations, np.int64), np.full_like(first, model.num_observations)
     rows, start = states * model.num_actions + actions, np.array(model.start, float)
     probs, rewards = flat(model.probs, float), flat(model.rewards, float)
+    _check_size(np.abs(rewards).max())
     return Outcomes(rows, successors, observations, probs, rewards, start, first, model.num_actions)
+
+
+def _check_size(largest: float) -> None:
+    if largest > _LARGEST:
+        raise ValueError(
+            f"a reward of size {largest:.3g} could make values overflow float64; the limit is {_LARGEST:g}. "
+            "To say that a state does not offer an action, give it a reward of -inf"
+        )
+    if 0 < largest < _SMALLEST:
+        raise ValueError(
+            f"no reward is larger in size than {largest:.3g}, so values could underflow float64. "
+            f"Scale the rewards up, to at least {_SMALLEST:g}"
+        )
 
 
 def spans(begins: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -13,13 +13,15 @@ from . import histories
 from .action_values import action_value_bounds, mixtures, shared_search
 from .arguments import continuing_model, discount_factor, discount_factors, serving_agent_state
 from .beliefs import belief_filter, observed_form
+from .centring import centred
 from .interval import Interval
+from .linear import ConvergenceError, frugally
 from .observed import exact_q, rough_q
 from .pairs import History, Pairs, TooManyPairsError, pair_up, reward_is_observable
 from .process import outcomes, row_max
 
 # Budgets at effort 1: arithmetic for the value bounds, and nonzero probabilities in the beliefs examined.
-_WORK, _ENTRIES = 1e9, 5e4
+_WORK, _ENTRIES, _MOST_ENTRIES = 1e9, 5e4, 5e6
 _SWEEP_EFFORT, _SWEEP_DISCOUNT, _SWEEP_OUTCOMES = 0.1, 0.95, 2**21
 _SOLVED_OUTCOMES, _MOST_SOLVED = 2**21, 3
 
@@ -45,7 +47,7 @@ class Distortion:
 
     Attributes:
         q: The largest spread of Q*. This is the Δ of the regret bounds.
-        v: The largest spread of V*, which is never larger.
+        v: The largest spread of V*, which is never larger if all states offer the same actions.
         reward_is_observable: Whether the reward is a function of (agent state, action, observation). The
             theorems assume so.
     """
@@ -68,7 +70,7 @@ def distortion(env: Any, agent_state: AgentState, *, discount: float, effort: fl
 
     Every history that some policy can meet counts, the empty one too (Dong, Van Roy and Zhou, JMLR 23, 2022).
     The result is exact for an MDP, and for a POMDP in which few beliefs can occur. Otherwise it is a pair of
-    certified bounds.
+    certified bounds. An action is compared only among the histories whose states offer it.
 
     Args:
         env: A continuing MDP or POMDP.
@@ -81,6 +83,7 @@ def distortion(env: Any, agent_state: AgentState, *, discount: float, effort: fl
         serving_agent_state(model, agent_state),
         checks.number("effort", effort, 0, ends="(]"),
     )
+    model = centred(model)[0]
     hidden = pair_up(outcomes(model), agent_state)
     if (observed := observed_form(model)) is None:
         view: _Exact | _Bounded = _Bounded(model, agent_state, hidden, discount, effort)
@@ -99,18 +102,24 @@ def largest_distortion(env: Any, agent_state: AgentState, discounts: Any) -> Int
     effort, since a sweep calls it for every setting.
     """
     model, discounts = continuing_model("largest_distortion", env), discount_factors(discounts)
-    agent_state, observed = serving_agent_state(model, agent_state), observed_form(model)
+    agent_state, model = serving_agent_state(model, agent_state), centred(model)[0]
+    process, horizon = outcomes(model).process, 1 / (1 - max(discounts))
+    crude, observed = Interval(0.0, process.span / (1 - max(discounts))), observed_form(model)
     try:
         pairs = pair_up(observed or outcomes(model), agent_state, _SWEEP_OUTCOMES)
     except TooManyPairsError:
-        return Interval(0.0, np.ptp(outcomes(model).process.rewards) / (1 - max(discounts)))
+        return crude
     if observed is not None:
         return _Exact(model, pairs).largest(discounts)
-    view = _Bounded(model, agent_state, pairs, _SWEEP_DISCOUNT, _SWEEP_EFFORT)
     lower = upper = 0.0
-    for lows, highs, uppers in map(view.values, discounts):
-        lower, upper = max(lower, view.groups.gaps(lows, highs).max()), max(upper, uppers.max())
-    return Interval.between(lower, upper, outcomes(model).process.scale / (1 - max(discounts)))
+    try:
+        with frugally():
+            view = _Bounded(model, agent_state, pairs, _SWEEP_DISCOUNT, _SWEEP_EFFORT)
+            for lows, highs, uppers in map(view.values, discounts):
+                lower, upper = max(lower, view.groups.gaps(lows, highs).max()), max(upper, uppers.max())
+    except ConvergenceError:
+        return crude
+    return Interval.between(lower, upper, process.scale * horizon)
 
 
 class _Groups:
@@ -124,8 +133,8 @@ class _Groups:
         return operation.reduceat(table[self._order], self._begins)
 
     def gaps(self, tops: np.ndarray, bottoms: np.ndarray) -> np.ndarray:
-        """[groups, columns], the largest of `tops` less the least of `bottoms`."""
-        return self.reduce(np.maximum, tops) - self.reduce(np.minimum, bottoms)
+        """[groups, columns], the largest of `tops` less the least of `bottoms`; −inf if none is offered."""
+        return self.reduce(np.maximum, tops) - self.reduce(np.minimum, _never_least(bottoms))
 
 
 class _Exact:
@@ -170,8 +179,9 @@ class _Bounded:
             model,
             shared_search(model, discount, effort * _WORK),
         )
-        self.sample = histories.sample(bayes, agent_state, effort * _ENTRIES)
-        self.hulls = histories.hulls(bayes, agent_state, pairs, effort * _ENTRIES)
+        entries = min(effort * _ENTRIES, _MOST_ENTRIES)
+        self.sample = histories.sample(bayes, agent_state, entries)
+        self.hulls = histories.hulls(bayes, agent_state, pairs, entries)
         self.groups, self.history = _Groups(self.sample.agent_states), self.sample.history
         self._cells, self._vertices = (
             _Groups(self.hulls.agent_states),
@@ -194,6 +204,11 @@ class _Bounded:
         )
 
 
+def _never_least(q: np.ndarray) -> np.ndarray:
+    """Values in which a missing action is +inf, so that a minimum passes over it."""
+    return np.where(q > -np.inf, q, np.inf)
+
+
 def _with_v(q: np.ndarray) -> np.ndarray:
     return np.column_stack([q, row_max(q)])
 
@@ -202,10 +217,11 @@ def _witness(view: _Exact | _Bounded, lows: np.ndarray, highs: np.ndarray, upper
     gaps = view.groups.gaps(lows, highs)
     group, action = np.unravel_index(gaps.argmax(), gaps.shape)
     members = np.flatnonzero(view.groups.labels == view.groups.names[group])
-    top, bottom = members[lows[members, action].argmax()], members[highs[members, action].argmin()]
+    top = members[lows[members, action].argmax()]
+    bottom = members[_never_least(highs[members, action]).argmin()]
     if gaps.max() <= 0:  # the bounds overlap, so only a history's distance from itself is certain
         bottom = top
-    bounds = Interval.between(max(gaps.max(), 0.0), upper, np.abs(highs).max())
+    bounds = Interval.between(max(gaps.max(), 0.0), upper, np.abs(highs[highs > -np.inf]).max())
     return Spread(
         bounds.lower,
         bounds.upper,
