@@ -84,13 +84,13 @@ def by_value(env: MDP, *, epsilon: float | None = None, cells: int | None = None
 
 def _values_to_cover(env: MDP) -> tuple[Array, Rounding]:
     """Q* [H, S·A], in which a missing pair repeats its stage's best value and so needs no cell of its own."""
-    values, rewards, xp = _optimal_q(env), env.mean_rewards, np
-    if checks.is_traced(env):
-        rewards, xp = jax.lax.stop_gradient(rewards), jnp
+    values, xp = _optimal_q(env), jnp if checks.is_traced(env) else np
     if env.offered is not None:
         values = xp.where(values > -np.inf, values, values.max(-1, keepdims=True))
-    largest = abs(values).max() if xp is np else jax.lax.stop_gradient(abs(values).max())
-    if xp is np and largest > np.finfo(float).max / 4:
+    rewards, largest = env.mean_rewards, abs(values).max()
+    if xp is jnp:
+        rewards, largest = jax.lax.stop_gradient((rewards, largest))
+    elif largest > np.finfo(float).max / 4:
         raise ValueError(
             f"a value of size {largest:.3g} is too large for float64 to compare with others. "
             "To say that a state does not offer an action, give it a reward of -inf"

@@ -147,7 +147,7 @@ def _shortfall(process: Process, policy: np.ndarray, discount: float, q: np.ndar
     """The most that a state gains by leaving the policy, as a share of the rewards behind its own values."""
     states, greedy = np.arange(process.num_states), q.argmax(1)
     gains = q[states, greedy] - q[states, policy] - _TOLERANCE * process.unit
-    if gains.max() <= 0:
+    if gains.max() <= 0 or process.unit == process.scale:
         return 0.0
     sizes = policy_values(dataclasses.replace(process, rewards=np.abs(process.rewards)), policy, discount).q
     return (gains / (np.maximum(sizes[states, greedy], sizes[states, policy]) + process.grain)).max()

@@ -32,5 +32,6 @@ def common_offset(rewards: np.ndarray) -> float:
     finite = rewards[rewards > -np.inf]
     least = finite[np.abs(finite).argmin()]
     distances = np.abs(finite - least)
-    spread = distances[distances < abs(least) / 2].max(initial=0)
+    # Rewards that are far larger still are penalties or prizes, and say nothing about the constant.
+    spread = distances[distances < 100 * abs(least)].max(initial=0)
     return float(least) if 4 * EPS * abs(least) < spread < abs(least) / EVEN else 0.0

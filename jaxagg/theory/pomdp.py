@@ -179,12 +179,13 @@ def _crude_gain(process: Process, is_observed: bool) -> Interval:
 def is_tight(model: FiniteModel, gain: Interval) -> bool:
     """Whether bounds on λ* are close enough for their middle to serve as the comparator of regret.
 
-    A step's regret is λ* less a mean reward. The bounds must give that to 0.1% for the nearest mean reward,
-    which no distant penalty and no change of units can make easier.
+    They must lie within 10⁻⁵ of the range of the mean rewards near λ*. Those that are over a thousand times
+    further from it than the nearest do not count, or one penalty would make any bounds pass.
     """
     if gain.is_exact:
         return True
     process, middle = outcomes(model).process, (gain.lower + gain.upper) / 2
-    nearest = np.abs(process.rewards - middle).min()
-    rounding = 1e-11 * process.grain + 2 * EPS * abs(middle)
-    return bool(gain.width <= min(1e-3 * nearest, 1e-5 * process.span) + rounding)
+    offsets = process.rewards - middle
+    near = offsets[np.abs(offsets) <= EVEN * np.abs(offsets).min()]
+    rounding = 1e-10 * process.unit + 2 * EPS * abs(middle)
+    return bool(gain.width <= 1e-5 * np.ptp(np.r_[near, 0]) + rounding)
