@@ -122,9 +122,7 @@ def _bias_gaps(model: FiniteModel) -> np.ndarray:
     whole, values = outcomes(plain).process, reachable_values(plain)
     states, process = whole.reachable, whole.within(whole.reachable)
     transitions, rewards = process.chain(values.policy)
-    if np.ptp(values.gains) and differ(
-        values.gains, equal_gain_noise(Chain(transitions), rewards, values.gains)
-    ):
+    if np.ptp(values.gains) and _gains_differ(Chain(transitions), rewards, values.gains):
         worst, best = values.gains.argmin(), values.gains.argmax()
         raise ValueError(
             "gap regret needs the same optimal gain in all reachable states, but it is "
@@ -135,3 +133,7 @@ def _bias_gaps(model: FiniteModel) -> np.ndarray:
     gaps = np.where(whole.offered, 0.0, np.inf)
     gaps[states] = row_max(q)[:, None] - q
     return gaps
+
+
+def _gains_differ(chain: Chain, rewards: np.ndarray, gains: np.ndarray) -> bool:
+    return differ(gains[chain.recurrent], equal_gain_noise(chain, rewards, gains)[chain.recurrent])

@@ -150,7 +150,7 @@ def averaging_time(
     chain = Chain(transitions)
     gains, bias = chain.gains_and_bias(rewards)
     noise = equal_gain_noise(chain, rewards, gains)
-    if differ(gains, noise):
+    if differ(gains[chain.recurrent], noise[chain.recurrent]):  # the other gains are means of these
         is_certain = beliefs is None or differ(beliefs @ gains, beliefs @ noise)
         return Interval(np.inf if is_certain else 0.0, np.inf)
     scale = min(np.abs(rewards).max(), EVEN * np.abs(rewards - gains).max())

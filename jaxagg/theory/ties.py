@@ -54,7 +54,8 @@ def best_among(
     # Such a tie may be no more than the shadow of a huge reward that these actions never lead to.
     typical, totals = chain.sizes(earned, bias)
     sizes = np.abs(np.where(allowed, paid, 0)) + process.expect(totals)
-    doubt = np.minimum(floor + 1e-11 * typical[:, None] + 1e-14 * sizes, coarse)
+    ordinary = floor + 1e-11 * np.minimum(typical, EVEN * process.unit)
+    doubt = np.minimum(ordinary[:, None] + 1e-14 * (sizes + typical[:, None]), coarse)
     return best & (scores + doubt >= row_max(scores - doubt)[:, None]), doubt
 
 

@@ -82,6 +82,11 @@ def test_a_large_model_ignores_a_penalty_that_it_can_avoid(is_trap):
     assert ja.solve(mdp).gain == pytest.approx(ja.solve(plain).gain, rel=1e-9)
 
 
+def test_a_prize_that_recurs_leaves_small_choices_their_due():
+    P, R = np.eye(2)[[[1, 1], [0, 0]]], [[1e12, 1e12], [0, 0.25]]
+    assert ja.solve(ja.MDP.from_arrays(P, R)).gain == 5e11 + 0.125
+
+
 def test_a_rare_catastrophe_costs_its_mean():
     P = np.array([[0, 0.5, 0.5], [1e-20, 0.75, 0.25], [1e-20, 0.5, 0.5]])[:, None]
     assert ja.solve(ja.MDP.from_arrays(P, [[-1e20], [3], [6]])).gain == pytest.approx(4 - 1, rel=1e-12)
