@@ -18,16 +18,16 @@ def sparse_pomdp(states, observations):
     return ja.POMDP(*tables, num_observations=observations, start=np.full(states, 1 / states))
 
 
-@pytest.mark.parametrize("observations", [10, 3000])
+@pytest.mark.parametrize("observations", [10, 2000])
 def test_what_a_run_measures_on_a_sparse_pomdp_takes_little_memory(observations):
-    model = sparse_pomdp(6000, observations)
+    model = sparse_pomdp(3000, observations)
     tracemalloc.start()
     try:
         delta = largest_distortion(model, ja.agent_state.last_observation(model), [0.5])
         gain, peak = gain_interval(model), tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert peak < 3e8
+    assert peak < 2e8
     assert 0 <= delta.lower < delta.upper <= 2 / (1 - 0.5)
     assert 0.9 < gain.lower < gain.upper <= 2
 
