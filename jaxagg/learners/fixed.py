@@ -14,7 +14,7 @@ from ..models.environment import Environment
 from ..pytree import Array, evolve
 from ..rng import Rng
 from ..tables import read
-from ..theory.arguments import action_probabilities
+from ..theory.arguments import action_probabilities, check_offered
 from .base import Learner, Transition
 from .discounted import check_agent_state
 from .greedy import random_action, random_probabilities
@@ -49,15 +49,10 @@ class FixedPolicy(Learner):
             table = jax.nn.one_hot(self.table, env.num_actions) if chosen else self.table
         else:
             table = action_probabilities(self.table, env.num_actions, *bound._layouts())
-            bound._check_offered(table)
+            offered = bound.task.offered
+            if offered is not None and bound.sees_states and not checks.is_traced(offered):
+                check_offered(table, offered if env.horizon else offered[0])  # otherwise the run finds it
         return evolve(bound, table=table)
-
-    def _check_offered(self, table: np.ndarray) -> None:
-        if self.task.offered is None or not self.sees_states or checks.is_traced(self.task.offered):
-            return  # the run itself stops at such an action
-        if len(missing := np.argwhere((table > 0) & ~self.task.offered)):
-            _, state, action = missing[0]
-            raise ValueError(f"the policy takes action {action} in state {state}, which does not offer it")
 
     def _layouts(self) -> list[tuple[int, ...]]:
         states = self.task.num_observations if self.agent_state is None else self.agent_state.num_states

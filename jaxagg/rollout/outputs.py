@@ -10,7 +10,7 @@ import numpy as np
 from .. import checks, theory
 from ..aggregation import tabulate
 from ..models.aggregation import Aggregation
-from ..models.environment import to_learner_units
+from ..models.environment import reward_width, to_learner_units
 from ..models.mdp import MDP
 from ..pytree import Array, optional
 from ..tables import for_every_state
@@ -43,7 +43,11 @@ def _floors(mdp: MDP, aggregation: Aggregation | None) -> np.ndarray:
     """What each pair's value must not fall below: the largest Q* among the pairs that share its cell."""
     q = theory.solve(mdp).q
     stages = np.arange(len(q))[:, None, None]
-    floors = to_learner_units(mdp, q, steps=len(q) - stages) - 1e-9  # rounding is no failure
+    steps = len(q) - stages
+    # Rounding is no failure. Each backup may lose some last bits, in the model's units and in the learner's.
+    size = np.maximum(np.abs(np.where(q > -np.inf, q, 0)), steps * abs(mdp.reward_range[0]))
+    slack = 64 * steps * (np.spacing(size) / reward_width(mdp) + np.spacing(1.0 * steps))
+    floors = to_learner_units(mdp, q, steps=steps) - slack
     if aggregation is None:
         return floors
     cells = tabulate(mdp, aggregation)

@@ -96,6 +96,22 @@ def test_optax_schedules_serve_as_step_size_and_bonus(engine):
     assert_transcribes(learner, lambda seed: printed_aq_ucb(seed, 0.5, 0, "random", *by_hand), engine)
 
 
+@pytest.mark.parametrize("size", [1e-10, 1.0])
+def test_a_failure_of_optimism_is_seen_at_any_size_of_reward(size):
+    env = ja.envs.random_mdp(4, 2, horizon=2)
+    env = env.replace(rewards=size * env.rewards)
+    never, always = (
+        ja.run(
+            env,
+            ja.learners.EpsilonGreedyQ(initial=start, step_size=0.0),
+            episodes=3,
+            record="optimism_failed",
+        )
+        for start in (2 * size, 0.0)
+    )
+    assert always.optimism_failed.all() and not never.optimism_failed.any()
+
+
 def test_hoeffding_equals_the_printed_algorithm(engine):
     learner = ja.learners.UCBHoeffding(bonus_scale=0.02, delta=0.1)
     assert_transcribes(learner, lambda seed: printed_hoeffding(seed, 0.02), engine)

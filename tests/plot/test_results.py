@@ -247,7 +247,7 @@ def test_a_bound_knows_its_conditions_on_the_model(learner, env, facts, fault):
 
 def test_a_scaled_epsilon_is_below_the_measured_one_and_an_older_setting_was_told_it_all():
     learner = AQUCB | {"bonus_scale": 0.5}
-    assert "ε is below" in bounded(learner | {"epsilon": 0.5 * SOUND["measured_epsilon"]}, **SOUND)[1]
+    assert "ε is below" in bounded(learner | {"epsilon": 0.05}, **SOUND)[1]
     assert "ε is below" not in bounded(learner, **SOUND)[1]
 
 
