@@ -7,6 +7,7 @@ from collections.abc import Collection
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from .pytree import Array
@@ -43,9 +44,14 @@ def count(name: str, value: Any, least: int = 1, most: float = math.inf) -> int:
 
 
 def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf, ends: str = "[]") -> Array:
-    """A finite float in an interval, whose `ends` are "[]", "[)", "(]" or "()". Tracers pass unchecked."""
+    """A finite float in an interval, whose `ends` are "[]", "[)", "(]" or "()".
+
+    A tracer cannot be refused, so where it is not such a number it turns to NaN.
+    """
     if is_traced(value):
-        return value
+        above = value > low if ends[0] == "(" else value >= low
+        below = value < high if ends[1] == ")" else value <= high
+        return jnp.where(above & below & jnp.isfinite(value), value, np.nan)
     value = float(_scalar(name, value, "a number"))
     if not math.isfinite(value):
         raise ValueError(f"{name} must be finite, not {value}")

@@ -18,6 +18,7 @@ from .pytree import Array
 from .source import users_line
 
 Streams = tuple[int, ...] | None  # None if they are not known while tracing
+EQUAL_STREAMS = "has equal streams, which give equal numbers. For an array of n, pass jnp.arange(n)"
 
 _mark = Primitive("draw")
 _mark.multiple_results = True
@@ -36,7 +37,7 @@ batching.fancy_primitive_batchers[_mark] = _mapped
 
 def mark(moment: Sequence[Array], stream: Array, party: int, streams: Streams) -> None:
     """Notes a draw from `stream` at a moment, which is a seed, a time and a slot."""
-    _mark.bind(*moment, stream, party=party, streams=streams, repeats=False)
+    _mark.bind(*moment, stream, party=party, streams=streams, repeats=False, is_array=np.size(stream) > 1)
 
 
 def may_overlap(a: Streams, b: Streams) -> bool:
@@ -51,6 +52,7 @@ class _Origin(NamedTuple):
 
     source: Any
     loops: frozenset[object] = frozenset()
+    is_filled: bool = False  # whether it is one number, broadcast
 
 
 class _Draw(NamedTuple):
@@ -90,13 +92,17 @@ def _draws(
     for eqn in jaxpr.eqns:
         given = list(map(origin, eqn.invars))
         changes_with = frozenset().union(*(x.loops for x in given))
-        known.update({var: _Origin(object(), changes_with) for var in eqn.outvars})
+        is_filled = eqn.primitive.name == "broadcast_in_dim" and eqn.invars[0].aval.size == 1
+        known.update({var: _Origin(object(), changes_with, is_filled) for var in eqn.outvars})
         if eqn.primitive is _mark:
             line = users_line([eqn.source_info]) or "an unknown line"
+            if eqn.params["is_array"] and given[3].is_filled:
+                raise ValueError(f"the draw at {line} {EQUAL_STREAMS}")
             if eqn.params["repeats"] or not loops <= changes_with:
                 raise ValueError(
                     f"the draw at {line} would give the same number at every turn of the loop or vmap around "
-                    "it. Pass the counter as its stream, as in rng.uniform(i), or draw an array outside"
+                    "it. Pass the counter as its stream, as in rng.uniform(i), or for nested loops "
+                    "rng.uniform(i * n + j), or draw an array outside"
                 )
             yield _Draw(
                 (eqn.params["party"], *(x.source for x in given[:3])), eqn.params["streams"], branches, line
@@ -117,7 +123,7 @@ def _draws(
 
 def _loop_parts(eqn: Any, given: list[_Origin], loop: object) -> list[tuple[Any, list[_Origin]]]:
     """The jaxprs of a loop, each with its inputs."""
-    params, outer = eqn.params, frozenset().union(*(x.loops for x in given))
+    params = eqn.params
     if eqn.primitive.name == "while":
         body, split, fixed = params["body_jaxpr"].jaxpr, params["cond_nconsts"], params["body_nconsts"]
         carried = len(body.outvars)
@@ -127,13 +133,26 @@ def _loop_parts(eqn: Any, given: list[_Origin], loop: object) -> list[tuple[Any,
         fixed = (
             sum(a.aval.ndim == b.aval.ndim for a, b in zip(eqn.invars, body.invars, strict=True)) - carried
         )
-    unchanged = [
-        *body.invars[:fixed],
-        *(a for a, b in zip(body.invars[fixed:], body.outvars[:carried], strict=False) if a is b),
-    ]
-    inputs = [
-        x if var in unchanged else _Origin(object(), outer | {loop})
-        for var, x in zip(body.invars, given[split:], strict=True)
-    ]
+    given_body, sources = given[split:], _sources(body)
+    # A changing carry, or an entry of a sequence, varies with this loop and with the loops of its sources.
+    feeds = {fixed + k: sources[k] for k in range(carried) if body.outvars[k] is not body.invars[fixed + k]}
+    inputs = list(given_body)
+    for k in (*feeds, *range(fixed + carried, len(inputs))):
+        reached = {k}
+        while more := set().union(*(feeds.get(j, ()) for j in reached)) - reached:
+            reached |= more
+        inputs[k] = _Origin(object(), frozenset({loop}).union(*(given_body[j].loops for j in reached)))
     tests = [(params["cond_jaxpr"], given[:split] + inputs[fixed:])] if "cond_jaxpr" in params else []
     return [*tests, (body, inputs)]
+
+
+def _sources(jaxpr: Any) -> list[frozenset[int]]:
+    """For each output of a jaxpr, the positions of the inputs that it may depend on."""
+    known = {var: frozenset({k}) for k, var in enumerate(jaxpr.invars)}
+
+    def of(atom: Any) -> frozenset[int]:
+        return frozenset() if isinstance(atom, Literal) else known.get(atom, frozenset())
+
+    for eqn in jaxpr.eqns:
+        known.update(dict.fromkeys(eqn.outvars, frozenset().union(*map(of, eqn.invars))))
+    return list(map(of, jaxpr.outvars))

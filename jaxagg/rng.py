@@ -45,6 +45,8 @@ class Rng(Pytree):
 
         The result does not keep its own calls apart. Each stream gives the same number whenever it is asked.
         """
+        if stream is not None:
+            _check_streams(stream)
         if not self.separates:
             return self
         is_listed = stream is not None and not checks.is_traced(stream) and np.size(stream) <= _MOST_LISTED
@@ -90,10 +92,28 @@ class Rng(Pytree):
         """A standard normal."""
         return jax.scipy.special.ndtri(self.uniform(stream))
 
-    def key(self) -> Array:
-        """A `jax.random` key, for other distributions. Code that uses it runs on the scan engine."""
-        data = self.bits(np.arange(_KEY_STREAM, _KEY_STREAM + 2, dtype=np.uint32))
+    def key(self, stream: Array | None = None) -> Array:
+        """A `jax.random` key, for other distributions. Code that uses it runs on the scan engine.
+
+        It takes one stream, which is needed only in a loop or a `vmap`.
+        """
+        if stream is None:
+            data = self.bits(np.arange(_KEY_STREAM, _KEY_STREAM + 2, dtype=np.uint32))
+        else:
+            data = jnp.stack([self.bits(stream), self.bits(stream)], axis=-1)
         return jax.random.wrap_key_data(data, impl="threefry2x32")
+
+
+def _check_streams(stream: Array) -> None:
+    if isinstance(stream, tuple):
+        raise TypeError(
+            f"a draw takes streams, not the shape {stream}. For an array of n, pass jnp.arange(n)"
+        )
+    is_traced = checks.is_traced(stream)
+    if (dtype := stream.dtype if is_traced else np.asarray(stream).dtype).kind not in "iub":
+        raise TypeError(f"a draw's stream must be an integer, such as the counter of a loop, not {dtype}")
+    if not is_traced and len(np.unique(stream)) < np.size(stream):
+        raise ValueError(f"a draw {draws.EQUAL_STREAMS}")
 
 
 def words(seed: Array, time: Array, slot: Array, stream: Array = 0) -> tuple[Array, Array]:

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from .models.finite import FiniteModel
-from .pytree import Pytree, evolve, fields, flatten_node, leaf_dtype
+from .pytree import Pytree, brief, evolve, fields, flatten_node, leaf_dtype
 
 
 def stack(settings: Sequence[Any]) -> Any:
@@ -28,9 +28,24 @@ def stack(settings: Sequence[Any]) -> Any:
         if signature(tuple(setting)) != signature(tuple(settings[0])):
             raise ValueError(
                 f"settings[{number}] differs from settings[0] in a type, a size or an option, so one program "
-                f"cannot run both: {setting!r} and {settings[0]!r}. ja.sweep compiles for each"
+                f"cannot run both: {_difference(setting, settings[0])}. ja.sweep compiles for each"
             )
     return jax.tree.map(lambda *leaves: np.stack(leaves), *harmonised([tuple(s) for s in settings]))
+
+
+def _difference(one: Any, other: Any, name: str = "") -> str:
+    """The innermost field in which two settings, or two parts of them, differ."""
+    parts: Any = ()
+    if not name:
+        parts = zip(one, other, ("env", "learner"), strict=True)
+    elif isinstance(one, Pytree) and type(one) is type(other):
+        names = [f.name for f in fields(one) if not {"note", "merge", "padded"} & set(f.metadata)]
+        parts = ((getattr(one, n), getattr(other, n), f"{name}.{n}") for n in names)
+    for a, b, part in parts:
+        is_numeric = all(isinstance(x, Pytree | np.ndarray | float) for x in (a, b))
+        if signature(a) != signature(b) if is_numeric else brief(a) != brief(b):
+            return _difference(a, b, part)
+    return f"{name or 'the pair'} is {brief(one)} and {brief(other)}"
 
 
 def _with_offered_tables(settings: list[Any]) -> list[Any]:

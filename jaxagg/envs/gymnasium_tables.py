@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from .. import checks
+from ..models.finite import check_stages
 from ..models.mdp import MDP
 from ..models.outcomes import pack, shrink_rewards
 from .gymnasium_trial import Trial
@@ -50,13 +51,15 @@ def from_gymnasium(env: Any, horizon: int | None = None) -> MDP:
     time_limit = _time_limit(env, name)
     if horizon is None and time_limit is None:
         raise ValueError(f"{name} has no time limit, so pass horizon=")
+    horizon = checks.count("horizon", time_limit if horizon is None else horizon)
     states, actions = int(base.observation_space.n), int(base.action_space.n)
+    check_stages(horizon, states, actions)
     outcomes = _outcomes(base.P, states, actions)
     start = checks.distributions("initial_state_distrib", base.initial_state_distrib)
     if start.shape != (states,):
         raise ValueError(f"initial_state_distrib has shape {start.shape}, but there are {states} states")
     trial = Trial(base, name, outcomes, start)
-    trial.walk()
+    trial.walk(horizon)
     if not _is_gymnasiums_own(base):
         trial.try_every_pair()
     if any(successor == states for _, _, successor, _ in outcomes):
@@ -65,7 +68,6 @@ def from_gymnasium(env: Any, horizon: int | None = None) -> MDP:
     state, action, successor, reward = map(np.array, zip(*outcomes, strict=True))
     columns = successor, np.array(list(outcomes.values())), reward
     successors, probs, rewards = pack((len(start), actions), state * actions + action, *columns)
-    horizon = time_limit if horizon is None else horizon
     return MDP(successors, probs, shrink_rewards(rewards, probs), start=start, horizon=horizon, name=name)
 
 

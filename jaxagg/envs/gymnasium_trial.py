@@ -29,10 +29,11 @@ class Trial:
         self.env.render_mode = None
         self.actions = int(env.action_space.n)
 
-    def walk(self) -> None:
+    def walk(self, horizon: int) -> None:
         """Takes random actions, which also shows behaviour that depends on the time or the past."""
         state = self._reset(self.env, seed=0)
-        for action in np.random.default_rng(0).integers(self.actions, size=_WALK_STEPS).tolist():
+        steps = max(_WALK_STEPS, horizon)
+        for action in np.random.default_rng(0).integers(self.actions, size=steps).tolist():
             state = self._step(self.env, state, action)[2]
             if state == len(self.start):
                 state = self._reset(self.env)

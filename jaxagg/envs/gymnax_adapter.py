@@ -94,6 +94,8 @@ def from_gymnax(
     if not hasattr(env, "step_env"):
         hint = ". For the pair that gymnax.make returns, pass env and params=" if type(env) is tuple else ""
         raise TypeError(f"env must be a gymnax environment or its id, not {type(env).__name__}{hint}")
+    if isinstance(params, dict):
+        raise TypeError("params is a dict. Pass env.default_params.replace(**params)")
     params = env.default_params if params is None else params
     actions = env.action_space(params)
     if not hasattr(actions, "n"):

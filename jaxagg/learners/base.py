@@ -13,7 +13,7 @@ from ..models.finite import FiniteModel
 from ..pytree import Array, Pytree, evolve, note, optional
 from ..rng import Rng
 from ..tables import read
-from ..theory.cache import per_model
+from . import reward_sizes
 from .greedy import TIES, greedy_action, greedy_probabilities
 
 NEVER = np.int32(2**31 - 1)
@@ -33,6 +33,7 @@ class Task(Pytree):
         reward_range: The model's rewards that the learner sees as 0 and 1.
         offered: Where some states lack some actions, the table that `Learner.offered` reads; otherwise None.
         reward_spread: How far the model's mean rewards lie apart, where the range is 1. Only the host has it.
+        penalty: The worst reward that lies far below the others, or 0. `reward_spread` leaves those out.
     """
 
     horizon: Any
@@ -41,6 +42,7 @@ class Task(Pytree):
     reward_range: tuple[Array, Array]
     offered: Array | None = None
     reward_spread: float = note(default=1.0)
+    penalty: float = note(default=0.0)
 
 
 class Choice(NamedTuple):
@@ -93,6 +95,10 @@ class Learner(Pytree):
     """
 
     episodic: ClassVar[bool | None] = None
+    learns: ClassVar[bool] = True  # whether the rewards have any effect on it
+    samples_policy: ClassVar[bool] = (
+        False  # whether `act` draws from `policy`, so that it follows an override
+    )
     warm_up: ClassVar[bool] = False  # whether an episode 0, which adds no regret, comes first
     replans: ClassVar[bool] = False  # whether `begin` may change every value, and `update` none
     suited_bonus: ClassVar[float] = 0.03  # a late bonus that works well, as a share of the rewards' spread
@@ -166,8 +172,10 @@ class Learner(Pytree):
         horizon, observations = (size and int(size) for size in (env.horizon, env.num_observations))
         task = Task(horizon, int(env.num_actions), observations, (1.0 * low, 1.0 * high))
         if isinstance(env, FiniteModel):
-            spread = 1.0 if checks.is_traced(env) else _reward_spread(env)
-            task = evolve(task, offered=env.offered, reward_spread=spread)
+            task = evolve(task, offered=env.offered)
+        if isinstance(env, FiniteModel) and self.learns and not checks.is_traced(env):
+            reward_sizes.check_learnable(sizes := reward_sizes.measured(env))
+            task = evolve(task, reward_spread=float(sizes.spread / reward_width(env)), penalty=sizes.penalty)
         checks.choice("ties", self.tie_rule, TIES)
         if self.episodic is not None:
             checks.flag(f"{name}.episodic", self.episodic)
@@ -228,33 +236,38 @@ class Learner(Pytree):
         return (
             f"at bonus_scale={scale:g} the bonus of {type(self).__name__} outweighs the differences between "
             f"rewards for all {length:,} {unit}, so it learns next to nothing and regret looks linear; "
-            + f"{_narrow_rewards(spread)}, or else " * (spread < _NARROW)
+            + f"{_narrow_rewards(self.task)}, or else " * (spread < _NARROW)
             + f"try bonus_scale={self.suited_scale(length):g}"
         )
 
     def remedy(self, length: int) -> str:
         """What to try after a run in which it has learned nothing, though `advice` had none."""
-        spread = self.task.reward_spread
-        return (
-            _narrow_rewards(spread)
-            if spread < _NARROW
-            else "it may need a longer run, or more cells or agent states"
-        )
+        if self.task.reward_spread < _NARROW:
+            return _narrow_rewards(self.task)
+        return "it may need a longer run, or more cells or agent states"
 
 
-def _narrow_rewards(spread: float) -> str:
+def _narrow_rewards(task: Task) -> str:
+    if task.penalty:
+        return f"a penalty of {task.penalty:g} dwarfs the other rewards, so give forbidden actions -inf"
+    spread = task.reward_spread
     return f"the rewards span {spread:.1g} of the model's reward_range, so give it one that fits them"
 
 
-@per_model
-def _reward_spread(env: FiniteModel) -> float:
-    return float(np.ptp(env.mean_rewards[env.mean_rewards > -np.inf]) / reward_width(env))
-
-
 def has_policy(learner: Learner) -> bool:
-    """Whether `policy` describes `act`, which it cannot if a subclass changed how it acts alone."""
-    nearest = next(kind for kind in type(learner).__mro__ if {"act", "choose", "policy"} & set(vars(kind)))
-    return "policy" in vars(nearest)
+    """Whether `policy` stands for `act`, which it cannot if a subclass changed how it acts alone."""
+    return "policy" in vars(_nearest_with(learner, "act", "choose", "policy"))
+
+
+def ignores_own_policy(learner: Learner) -> bool:
+    """Whether a subclass gave it a `policy` and left it acting as one of jaxagg's own does."""
+    acting, describing = _nearest_with(learner, "act", "choose"), _nearest_with(learner, "policy")
+    is_own = [not kind.__module__.startswith("jaxagg.") for kind in (acting, describing)]
+    return is_own == [False, True] and not learner.samples_policy
+
+
+def _nearest_with(learner: Learner, *methods: str) -> type:
+    return next(kind for kind in type(learner).__mro__ if set(methods) & set(vars(kind)))
 
 
 def checked_bonus_options(learner: Any) -> dict[str, Array]:

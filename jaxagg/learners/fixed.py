@@ -29,6 +29,8 @@ class FixedPolicy(Learner):
         agent_state: What the policy sees of a continuing environment. By default the last observation.
     """
 
+    learns, samples_policy = False, True
+
     table: Array = None
     agent_state: AgentState | None = dataclasses.field(default=None, kw_only=True)
 

@@ -19,7 +19,7 @@ def is_sparse(given: Any) -> bool:
 
 def unboxed(name: str, given: Any) -> Any:
     """`given`, with a tuple or an array of objects, such as a MATLAB cell array, turned into a list."""
-    if isinstance(given, dict):
+    if isinstance(given, dict) and not is_sparse(given):  # a dok_array is a dict too
         raise ValueError(
             f"{name} is a dict, but must be an array or a list with a matrix for each action. For a table "
             "P[s][a] in Gymnasium's form, use ja.envs.from_gymnasium"

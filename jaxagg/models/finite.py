@@ -235,6 +235,12 @@ def _with_missing_actions(
     excused = lacking if len(lacking) == len(probs) else lacking.all(0)
     stage, state, action = np.nonzero(empty & excused)
     if rewards.shape[-1] > 1:  # the reward of an impossible outcome says nothing
+        chance = (marks * np.maximum(probs, 0)).sum(-1)
+        for _, where, which in np.argwhere((chance > 0) & (chance <= checks.RESIDUE) & ~marks.all(-1))[:1]:
+            raise ValueError(
+                f"action {which} in state {where} pays -inf with probability {checks.RESIDUE:g} or less, "
+                "which may be rounding. Set that probability to 0, or give all its outcomes -inf"
+            )
         lacking = (marks & ((probs > 0) | empty[..., None])).any(-1)
         lacking = lacking[:1] if len(rewards) == 1 and (lacking == lacking[0]).all() else lacking
         rewards = np.where(lacking[..., None], -np.inf, np.where(marks, 0.0, rewards))

@@ -5,11 +5,13 @@ import operator
 import os
 import re
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from .. import checks
+from ..stats.summary import Summary
 from .dataset import added_variables, provenance_attributes, summary_statistics
 from .files import load
 from .pieces import unpacked
@@ -41,9 +43,7 @@ def merge(shards: Iterable[xr.Dataset | str | os.PathLike[str]], *, trust_code: 
         [part.drop_vars(exact) for part in parts], "seed", "minimal", "minimal", "override", join="exact"
     )
     if exact:
-        settings = zip(
-            *(unpacked({str(name): part[name].values for name in exact}) for part in parts), strict=True
-        )
+        settings = zip(*(_exact_sums(part, exact) for part in parts), strict=True)
         sums = [
             [functools.reduce(operator.add, column) for column in zip(*pairs, strict=True)]
             for pairs in settings
@@ -59,6 +59,19 @@ def merge(shards: Iterable[xr.Dataset | str | os.PathLike[str]], *, trust_code: 
         | {"finished_lanes": lanes, "num_seeds": whole.sizes["seed"]}
     )
     return whole
+
+
+def _exact_sums(part: xr.Dataset, names: list[Any]) -> list[list[Summary]]:
+    """Each setting's sums. They lie in the run's order of settings, whatever was done to the shard since."""
+    sums = unpacked({str(name): part[name].values for name in names})
+    for k, name in enumerate(("regret_mean", "reward_mean")):
+        means = np.ravel([pair[k].mean for pair in sums])
+        if name in part and not np.array_equal(part[name].values.ravel(), means, equal_nan=True):
+            raise ValueError(
+                f"shard {part.attrs['shard'].split()[0]} has been sorted, transposed or changed since its "
+                "run. Merge the shards first, and change the merged result"
+            )
+    return sums
 
 
 def _check_own_variables(named: list[tuple[str, xr.Dataset]]) -> None:

@@ -33,6 +33,7 @@ class Setting(Pytree):
     Attributes:
         floors: [H, S, A]. If given, a lane notes whether a value that it updated ever fell below these.
         gaps: [H, S, A], V* − Q*, if the last policy's loss is wanted.
+        rehearses: Whether each step is traced once more and thrown away, which moves any Python counter.
     """
 
     env: Environment
@@ -40,6 +41,7 @@ class Setting(Pytree):
     meter: Meter
     floors: Array = None
     gaps: Array = None
+    rehearses: bool = False
 
 
 class Lane(NamedTuple):
@@ -150,6 +152,8 @@ def _play(
         return count + 1, stepped, act(acting, following, ready[LEARNER]), words_at(count + 2)
 
     first = begin, lane, act(lane, clock(begin), words_at(begin)[LEARNER]), words_at(begin + 1)
+    if setting.rehearses:
+        jax.eval_shape(functools.partial(turn, first))
     return lax.while_loop(lambda carry: carry[0] < end, turn, first)[1]
 
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from .. import checks, theory
-from ..learners.base import Learner, has_policy
+from ..learners.base import Learner, has_policy, ignores_own_policy
 from ..models.environment import Environment
 from ..models.finite import FiniteModel
 from ..models.mdp import MDP
@@ -116,8 +116,10 @@ def check_policy(env: Environment | None, learner: Learner, need: str) -> None:
     """Raises unless the learner's policy is known, and can be evaluated on `env` if that is given."""
     if env is not None and (not isinstance(env, MDP) or env.horizon is None):
         raise ValueError(f"{need} needs an episodic finite MDP, and env is {env!r}")
-    if not has_policy(learner):
-        raise ValueError(f"{need} needs {type(learner).__name__} to define policy(), since it defines act()")
+    if not has_policy(learner) or ignores_own_policy(learner):
+        raise ValueError(
+            f"{need} needs {type(learner).__name__} to define policy() and act() together, so that they agree"
+        )
 
 
 def meter_for(env: Environment, kind: str | None, comparator: Any = None) -> Meter:

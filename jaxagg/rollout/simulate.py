@@ -11,13 +11,14 @@ from ..engines import host
 from ..engines.base import ENGINES
 from ..engines.fused.values import Bytes
 from ..engines.whole_run import WholeRun
+from ..learners import reward_sizes
 from ..learners.base import Learner
 from ..models.environment import Environment
 from ..models.finite import FiniteModel, check_reward_range
 from ..models.mdp import MDP
 from ..models.pomdp import POMDP
 from ..precision import require_float64
-from ..pytree import Array, optional
+from ..pytree import Array, fields, optional
 from . import loop
 from .meters import check_policy, meter_for
 from .tracing import process_of
@@ -66,6 +67,10 @@ def simulate(
     small = tuple(not checks.is_traced(leaf) and Bytes.can_hold(np.asarray(leaf)) for leaf in leaves)
     records = WholeRun(process, tuple(times.tolist()), engine, small)(params, seed)
 
+    if setting.learner.is_built_in:  # a traced option that is out of range has been made NaN
+        for option in (getattr(setting.learner, field.name) for field in fields(setting.learner)):
+            if isinstance(option, jax.core.Tracer):
+                is_valid &= ~jnp.isnan(option).any()
     if (aggregation := optional(setting.learner, "aggregation")) is not None:
         is_valid &= aggregation.num_cells <= aggregation.capacity  # which a traced ε may break
     records = jnp.where(is_valid & (records[:, 2:] == 0), records, jnp.nan)
@@ -170,3 +175,5 @@ def check_pair(env: Any, learner: Any) -> None:
         checks.count("env.horizon", env.horizon, most=loop.MAX_LENGTH)
     if not checks.is_traced(env.reward_range):
         check_reward_range(env.reward_range)
+    if not checks.is_traced(env):
+        reward_sizes.check_summable(env)

@@ -1,10 +1,9 @@
 """Traces the one-lane loop of a setting, and remembers the result so that it is compiled only once."""
 
+import contextlib
 import functools
-import pickle
-import random
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from typing import Any
 
 import jax
@@ -13,8 +12,8 @@ import numpy as np
 from .. import draws
 from ..engines.process import Process
 from ..precision import float64
-from ..pytree import Array, Pytree, fields, leaf_dtype
-from . import loop, outputs
+from ..pytree import Array, Pytree, evolve, fields, leaf_dtype
+from . import loop, outputs, purity
 from .loop import Setting
 
 _REMEMBERED = 64
@@ -33,19 +32,20 @@ def process_of(setting: Setting, record: tuple[str, ...] = ()) -> tuple[Process,
     captured: list[Array] = []
     if (is_users := not is_built_in(setting)) or key not in _PROCESSES:
 
-        def trace() -> tuple[Process, list[Array]]:
+        def trace(rehearses: bool = False) -> tuple[Process, list[Array]]:
+            abstract = evolve(jax.tree.unflatten(tree, specs), rehearses=rehearses)
             functions = loop.start, loop.advance, loop.observe, functools.partial(outputs.finish, record)
-            with float64():
-                process = Process(jax.tree.unflatten(tree, specs), *functions, type(setting.learner).__name__)
+            with float64(), purity.afresh() if is_users else contextlib.nullcontext():
+                process = Process(abstract, *functions, type(setting.learner).__name__)
                 return process.without_tracers()
 
-        generators = _generators() if is_users else None
+        generators = purity.global_generators() if is_users else None
         traced, captured = trace()
         if is_users:
             key = (digest := traced.digest()), record
             is_new = key not in _PROCESSES or _PROCESSES[key].digest() != digest
-            if is_new or _generators() != generators:
-                _check_pure(digest, lambda: trace()[0])
+            if is_new or purity.global_generators() != generators:
+                purity.check(digest, lambda: trace(rehearses=True)[0].digest())
                 for jaxpr in (traced.start, traced.advance):
                     draws.check_independent(jaxpr)
             if is_new or traced.has_callbacks:
@@ -55,25 +55,6 @@ def process_of(setting: Setting, record: tuple[str, ...] = ()) -> tuple[Process,
     if len(_PROCESSES) > _REMEMBERED:
         _PROCESSES.popitem(last=False)
     return _PROCESSES[key], captured
-
-
-def _generators() -> bytes:
-    return pickle.dumps((random.getstate(), np.random.get_state()))
-
-
-def _check_pure(digest: str, trace: Callable[[], Process]) -> None:
-    """Compiled code runs Python only once, so whatever Python draws or counts would be frozen."""
-    before, again = _generators(), trace().digest()
-    if _generators() != before:
-        raise ValueError(
-            "your environment or learner is not pure: it draws from `random` or `np.random`, and a compiled "
-            "run would use that one number for ever. Use `rng`"
-        )
-    if again != digest:
-        raise ValueError(
-            "your environment or learner is not pure: it did something else when called again, and a "
-            "compiled run calls it once. Keep all that changes in the state, and draw from `rng`"
-        )
 
 
 def is_built_in(node: Any) -> bool:

@@ -148,3 +148,21 @@ def test_an_environment_of_ones_own_is_tried_in_every_state():
         ja.envs.from_gymnasium(Ladder(prize=10), horizon=20)
     with pytest.raises(ValueError, match=r"the table gives that a probability of 0\.8"):
         ja.envs.from_gymnasium(Ladder(grip=0.5), horizon=20)
+
+
+def test_a_late_truncation_of_its_own_is_refused():
+    class Tiring(gym.Env):
+        observation_space, action_space = gym.spaces.Discrete(1), gym.spaces.Discrete(1)
+        P, initial_state_distrib = [[[(1.0, 0, 1, False)]]], (1,)
+
+        def reset(self, *, seed=None, options=None):
+            self.steps = 0
+            return 0, {}
+
+        def step(self, action):
+            self.steps += 1
+            return 0, 1, False, self.steps == 1500, {}
+
+    assert ja.solve(ja.envs.from_gymnasium(Tiring(), horizon=1200)).value == 1200
+    with pytest.raises(ValueError, match="truncates episodes by itself"):
+        ja.envs.from_gymnasium(Tiring(), horizon=3000)

@@ -2,6 +2,7 @@
 
 import functools
 
+import numpy as np
 import pytest
 
 import jaxagg as ja
@@ -79,3 +80,41 @@ def test_the_epsilon_that_is_told_shrinks_with_the_bonus(scale, share):
         for told in (None, share * cells.epsilon, cells.epsilon)
     )
     assert default.equals(same) and default.equals(whole) == (share == 1)
+
+
+def with_penalty(penalty, horizon):
+    env = ja.envs.random_mdp(5, 3, horizon=horizon, seed=3)
+    return env.replace(rewards=np.where(np.arange(3)[:, None] == 2, penalty, env.rewards))
+
+
+@pytest.mark.parametrize("penalty", [-1e3, -1e8])
+@pytest.mark.parametrize(("kind", "horizon"), [(L.UCBVI, 4), (L.GrowingHorizonQ, None)])
+def test_the_advised_scale_helps_beside_a_penalty(kind, horizon, penalty, caplog):
+    env = with_penalty(penalty, horizon)
+    late_regret(env, kind())
+    (line,) = caplog.messages
+    assert "give forbidden actions -inf" in line
+    advised = late_regret(env, kind(bonus_scale=float(line.rpartition("try bonus_scale=")[2])))
+    assert advised < 0.5 * late_regret(with_penalty(-np.inf, horizon), L.FixedPolicy())
+
+
+def test_a_penalty_that_would_round_the_other_rewards_away_is_refused():
+    with pytest.raises(ValueError, match=r"penalty of -1e\+20.*-inf"):
+        ja.run(with_penalty(-1e20, 4), L.AQUCB(), episodes=2)
+
+
+@pytest.mark.parametrize("size", [1e-110, 1e110])
+def test_rewards_whose_bands_would_overflow_are_refused(size):
+    env = ja.envs.river_swim(horizon=3)
+    with pytest.raises(ValueError, match="Change the unit"):
+        ja.run(env.replace(rewards=size * env.rewards), L.FixedPolicy(), episodes=2)
+
+
+@pytest.mark.parametrize("size", [1e-59, 1e59])
+def test_bands_are_right_up_to_those_limits(size):
+    env = ja.envs.random_mdp(5, 3, horizon=4)
+    bands = [
+        ja.stats.band(ja.run(env.replace(rewards=unit * env.rewards), L.FixedPolicy(), episodes=50, seeds=16))
+        for unit in (1, size)
+    ]
+    np.testing.assert_allclose(bands[1].upper / size, bands[0].upper, rtol=1e-9)

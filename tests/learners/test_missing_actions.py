@@ -109,5 +109,5 @@ def test_users_learners_see_what_is_offered():
     assert np.isfinite(ja.run(EPISODIC, Averager(), episodes=50).regret).all()
     with pytest.raises(ja.LaneFault, match="an action that its state does not offer"):
         ja.run(EPISODIC, Always(action=1), episodes=50)
-    with pytest.raises(ValueError, match="takes action 1 in state 0 .* does not offer it"):
+    with pytest.raises(ValueError, match=r"takes action 1 in state 0 .* does not offer it"):
         ja.run(EPISODIC, L.FixedPolicy(1), episodes=50)

@@ -111,3 +111,9 @@ def test_containers_that_would_lose_something_are_refused():
         ja.MDP.from_arrays(dict(enumerate(by_action(P))), R)
     with pytest.raises(ValueError, match="sparse matrices inside a list"):
         ja.MDP.from_arrays([FORMS["sparse tuple"](P)] * 2, R, horizon=2)
+
+
+def test_a_dok_array_is_not_taken_for_a_dict():
+    P, R = arrays(3, 2)
+    model = ja.MDP.from_arrays(sparse.dok_array(P.reshape(6, 3)), sparse.dok_array(R[..., 0]))
+    assert ja.solve(model).gain == pytest.approx(ja.solve(ja.MDP.from_arrays(P, R[..., 0])).gain)

@@ -86,3 +86,9 @@ def test_inspect_counts_them(tmp_path, capsys):
     np.savez(tmp_path / "stock.npz", P=P, R=R, horizon=1)
     assert main(["inspect", str(tmp_path / "stock.npz")]) == 0
     assert "1 of 6 pairs of state and action" in capsys.readouterr().out
+
+
+def test_rounding_residue_does_not_take_an_action_away():
+    moves, rewards = np.array([[[1, 1e-17], [0, 1]]] * 2), np.array([[[1, -np.inf], [0, 0]]] * 2)
+    with pytest.raises(ValueError, match="action 0 in state 0 pays -inf with probability 1e-06 or less"):
+        ja.MDP.from_arrays(moves, rewards)

@@ -36,6 +36,13 @@ def in_a_loop(rng):
     return lax.fori_loop(0, 2, lambda turn, heads: heads & (rng.uniform(turn) < 0.5), True)
 
 
+def in_nested_loops(draw):
+    def inner(i, heads):
+        return lax.fori_loop(0, 2, lambda j, heads: heads & (draw(i, j) < 0.5), heads)
+
+    return lax.fori_loop(0, 2, inner, True)
+
+
 @pytest.mark.parametrize(
     ("reward", "chance"),
     [
@@ -43,6 +50,8 @@ def in_a_loop(rng):
         (lambda rng: all_heads(rng.uniform(1), rng.normal(1) + 0.5, rng.integer(2)), 1 / 8),
         (lambda rng: all_heads(rng.uniform(), rng.uniform(jnp.arange(2)), rng.uniform(np.arange(2))), 1 / 32),
         (lambda rng: all_heads(jax.random.uniform(rng.key()), jax.random.uniform(rng.key())), 1 / 4),
+        (lambda rng: in_nested_loops(lambda i, j: rng.uniform(2 * i + j)), 1 / 16),
+        (lambda rng: in_nested_loops(lambda i, j: jax.random.uniform(rng.key(2 * i + j))), 1 / 16),
         (lambda rng: in_a_loop(rng) & in_a_loop(rng) & (rng.uniform() < 0.5), 1 / 32),
         (lambda rng: all_heads(rng.uniform(), jax.vmap(rng.uniform)(jnp.arange(2))), 1 / 8),
         (lambda rng: lax.cond(rng.uniform() < 0.5, lambda: rng.uniform() < 0.5, lambda: False), 1 / 4),
@@ -71,6 +80,8 @@ def test_separate_draws_are_independent(reward, chance):
         lambda rng: lax.while_loop(lambda x: x < rng.uniform(), lambda x: x + 0.5, 0.0),
         lambda rng: lax.scan(lambda r, _: (r, r.uniform()), rng, length=3)[1].prod(),
         lambda rng: lax.map(lambda i: lax.map(lambda j: rng.uniform(j), jnp.arange(2)), jnp.arange(2)).prod(),
+        lambda rng: in_nested_loops(lambda i, j: rng.uniform(j)),
+        lambda rng: in_nested_loops(lambda i, j: rng.uniform(i)),
         lambda rng: jax.vmap(lambda x: x * rng.uniform())(jnp.ones(3)).prod(),
         lambda rng: rng.uniform() * jax.jit(lambda r: r.uniform())(rng),
         lambda rng: (draw := jax.jit(lambda: rng.uniform()))() * draw(),
@@ -81,6 +92,20 @@ def test_a_draw_that_would_repeat_is_refused_with_its_line(reward):
         ValueError, match=rf"test_own_code.py:{reward.__code__.co_firstlineno}.*the same number"
     ):
         ja.run(paying(reward), L.FixedPolicy(), episodes=2)
+
+
+@pytest.mark.parametrize(
+    ("streams", "message"),
+    [
+        (lambda: (2, 2), "not the shape"),
+        (lambda: jnp.array([0.2, 0.4]), "must be an integer"),
+        (lambda: np.array([1, 2, 1]), "equal streams"),
+        (lambda: jnp.zeros(4, int), "equal streams"),
+    ],
+)
+def test_streams_that_would_give_equal_numbers_are_refused(streams, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        ja.run(paying(lambda rng: rng.uniform(streams()).prod()), L.FixedPolicy(), episodes=2)
 
 
 def test_one_draw_and_distinct_streams_keep_their_numbers():
@@ -112,6 +137,7 @@ def test_an_update_draws_independently_of_its_action(through_memo):
 
 
 CALLS, GENERATOR = itertools.count(1), np.random.default_rng(0)
+JITTED_DRAW = jax.jit(lambda: np.random.rand())
 
 
 @pytest.mark.parametrize(
@@ -120,6 +146,9 @@ CALLS, GENERATOR = itertools.count(1), np.random.default_rng(0)
         lambda _: np.random.rand() < 1e-9,
         lambda _: random.random(),
         lambda _: GENERATOR.random(),
+        lambda _: 0.91 * (GENERATOR.random() > 1e-9),
+        lambda _: 0.92 * (np.random.default_rng().random() > 1e-9),
+        lambda _: JITTED_DRAW(),
         lambda _: 1 / next(CALLS),
     ],
 )
@@ -129,6 +158,45 @@ def test_python_state_is_refused_by_every_run(reward, x64):
             ja.run(paying(reward), L.FixedPolicy(), episodes=2)
     with pytest.raises(ValueError, match="is not pure"):
         ja.simulate(paying(reward), L.FixedPolicy(), 0, episodes=2)
+
+
+def test_a_python_counter_that_reset_zeroes_is_refused():
+    clock = {}
+
+    class Counting(Coin):
+        def reset(self, rng):
+            clock["steps"] = 0
+            return 0, 0
+
+        def step(self, state, action, stage, rng):
+            clock["steps"] += 1
+            return state, 0, clock["steps"] / 4
+
+    with pytest.raises(ValueError, match="is not pure"):
+        ja.run(Counting(horizon=4), L.FixedPolicy(), episodes=2)
+
+
+@pytest.mark.parametrize("wrap", [jax.jit, lambda branch: lambda: lax.cond(True, branch, branch)])
+def test_a_change_that_only_a_helper_reads_is_followed(wrap):
+    prizes = [0.25]
+    helper = wrap(lambda: prizes[-1])
+    env = paying(lambda _: helper())
+    assert ja.run(env, L.FixedPolicy(), episodes=1).reward.item() == 0.25
+    prizes.append(0.75)
+    assert ja.run(env, L.FixedPolicy(), episodes=1).reward.item() == 0.75
+
+
+def test_exact_regret_is_refused_for_a_policy_that_act_does_not_follow():
+    def first_action(self, state, observation, stage):
+        return jnp.array([1.0, 0.0])
+
+    ignored, followed = (type("Own", (base,), {"policy": first_action}) for base in (L.AQUCB, L.FixedPolicy))
+    with pytest.raises(ValueError, match=r"policy\(\) and act\(\) together"):
+        ja.run(RIVER, ignored(), episodes=2, regret="exact")
+    regrets = (
+        ja.run(RIVER, x, episodes=2, regret="exact").regret for x in (followed([0.5, 0.5]), L.FixedPolicy(0))
+    )
+    np.testing.assert_allclose(*regrets)
 
 
 class Textbook(ja.Learner):

@@ -92,3 +92,22 @@ def test_given_points():
     assert save_points(4, 100).tolist() == [25, 50, 75, 100]
     assert save_points([30, 10, 10], 100).tolist() == [10, 30, 100]
     assert save_points(np.logspace(0, 3, 4), 1000).tolist() == [1, 10, 100, 1000]
+
+
+@pytest.mark.parametrize(
+    ("learner", "values"),
+    [
+        (lambda x: ja.learners.EpsilonGreedyQ(epsilon=x), [0.5, 1.5, -0.2]),
+        (lambda x: ja.learners.AQUCB(bonus_scale=x), [0.0, -1.0, np.inf]),
+        (lambda x: ja.learners.AQUCB(delta=x), [0.1, 1.0, 0.0]),
+    ],
+)
+def test_a_traced_option_out_of_its_range_gives_nan(learner, values, x64):
+    regrets = jax.vmap(lambda x: ja.simulate(ENV, learner(x), 0, episodes=5).regret[-1])(np.array(values))
+    assert np.isnan(regrets).tolist() == [False, True, True]
+
+
+def test_stack_names_the_table_that_differs():
+    envs = [ja.envs.random_mdp(5, 3, horizon=5, branching=branching) for branching in (2, 3)]
+    with pytest.raises(ValueError, match=r"env.successors is int32\[1, 5, 3, 3\] and int32\[1, 5, 3, 2\]"):
+        ja.stack([(env, ja.learners.AQUCB()) for env in envs])

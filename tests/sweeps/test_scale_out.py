@@ -42,6 +42,13 @@ def test_merge_refuses_what_is_not_one_whole_run():
             ja.merge(shards)
 
 
+def test_summaries_that_were_reordered_do_not_merge():
+    shards = [sweep(shard=(number, 2), keep="summary") for number in (1, 2)]
+    backwards = {shards[0]["setting"].dims[0]: slice(None, None, -1)}
+    with pytest.raises(ValueError, match="shard 1/2 has been sorted"):
+        ja.merge([shard.isel(backwards) for shard in shards])
+
+
 def test_merge_keeps_what_the_user_added_or_refuses_it():
     first, second = (sweep(shard=(number, 2)) for number in (1, 2))
     merged = ja.merge(
