@@ -8,8 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from ..rollout.outputs import OUTPUTS
-from ..stats.seeds import CHECK, check_value
-from ..stats.summary import Summary
+from ..stats.summary import CHECK, Summary, check_value
 from .header import FACTS, Header, short_hash
 from .pieces import Piece, packed
 

@@ -11,7 +11,8 @@ import pandas as pd
 import xarray as xr
 
 from .. import checks
-from ..stats.seeds import CHECK, with_checks
+from ..stats.seeds import with_checks
+from ..stats.summary import CHECK
 from . import attributes, netcdf
 from .atomic import atomically
 from .dataset import labelled_by

@@ -12,12 +12,15 @@ import jax
 import numpy as np
 
 _GENERATORS = np.random.BitGenerator, random.Random
-_trace_number, _trace_numbers = jax.make_user_context(), itertools.count()
+_TRACES_KEPT = 500  # JAX keeps about 0.4 MB of each, without limit, and can only drop all that it has cached
+_trace_number, _trace_numbers = jax.make_user_context(), itertools.count(1)
 
 
 def afresh() -> Any:
     """A context in which JAX reuses no trace, since that of a jitted helper or a branch may be stale."""
-    return _trace_number(next(_trace_numbers))
+    if (number := next(_trace_numbers)) % _TRACES_KEPT == 0:
+        jax.clear_caches()
+    return _trace_number(number)
 
 
 def global_generators() -> bytes:

@@ -9,12 +9,12 @@ import xarray as xr
 
 from .. import checks
 from .intervals import Interval
+from .summary import CHECK, check_value
 
 # A result, or one of its variables, or anything else that has a value for each seed.
 Source: TypeAlias = xr.Dataset | xr.DataArray
 
 _TIMES = "episode", "step"
-CHECK = "{}_check"  # the variable of a summary that holds `check_value`
 
 
 def time_name(data: Source) -> str | None:
@@ -85,16 +85,6 @@ def _ends_with_the_run(result: Source) -> bool:
 
 def _stored_final(result: Source, of: str) -> xr.DataArray:
     return per_seed(result[f"final_{of}"].assign_attrs(quantity(result, of)).rename(of), of, "final")
-
-
-def check_value(mean: Any, variance: Any) -> Any:
-    """A number that a summary keeps beside each mean and variance, to show whether they have been changed.
-
-    Arithmetic on a Dataset treats every variable alike, which is wrong for a variance. This function is far
-    from linear at every scale, so after such arithmetic the stored number is no longer its value.
-    """
-    deviation = np.sqrt(np.fmax(variance, 0))  # one seed has a variance of NaN
-    return np.log(np.hypot(mean, deviation) + np.abs(mean + deviation) + 1e-300)
 
 
 def with_checks(result: xr.Dataset) -> xr.Dataset:

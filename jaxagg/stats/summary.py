@@ -25,6 +25,7 @@ _POWERS = np.array([1, 2, 1, 2, 3])[:, None]  # of the values, in each row of `s
 _NO_EXPONENT = 2047
 
 QUANTILE_ERROR = 2.0 ** -(_GRID_BITS + 1)
+CHECK = "{}_check"  # the variable of a summary that holds `check_value`
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -232,3 +233,13 @@ def _merged_bins(first: Summary, second: Summary) -> tuple[np.ndarray, np.ndarra
     counts = large.bin_counts.copy()
     np.add.at(counts, at[known], small.bin_counts[known])
     return np.insert(large.bins, at[new], small.bins[new]), np.insert(counts, at[new], small.bin_counts[new])
+
+
+def check_value(mean: Any, variance: Any) -> Any:
+    """A number that a summary keeps beside each mean and variance, to show whether they have been changed.
+
+    Arithmetic on a Dataset treats every variable alike, which is wrong for a variance. This function is far
+    from linear at every scale, so after such arithmetic the stored number is no longer its value.
+    """
+    deviation = np.sqrt(np.fmax(variance, 0))  # one seed has a variance of NaN
+    return np.log(np.hypot(mean, deviation) + np.abs(mean + deviation) + 1e-300)

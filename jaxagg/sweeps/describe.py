@@ -16,8 +16,6 @@ from ..models.finite import FiniteModel
 from ..pytree import Pytree, fields
 from ..results.header import FACTS, short_hash
 from ..rollout.loop import Setting
-from ..theory.pairs import TooManyPairsError, pair_up, reward_is_observable
-from ..theory.process import outcomes
 from ..version import __version__
 from .groups import Group
 
@@ -100,6 +98,10 @@ def _conditions(env: Environment, aggregation: Any, agent_state: Any) -> dict[st
     if not isinstance(env, FiniteModel) or (aggregation is None and agent_state is None):
         return found
     if agent_state is not None:
+        # These import SciPy, which an episodic run should not wait for.
+        from ..theory.pairs import TooManyPairsError, pair_up, reward_is_observable
+        from ..theory.process import outcomes
+
         with contextlib.suppress(TooManyPairsError):
             pairs = pair_up(outcomes(env), agent_state, _MOST_OUTCOMES)
             found["reward_is_observable"] = float(reward_is_observable(pairs))

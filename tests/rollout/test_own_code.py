@@ -186,6 +186,15 @@ def test_a_change_that_only_a_helper_reads_is_followed(wrap):
     assert ja.run(env, L.FixedPolicy(), episodes=1).reward.item() == 0.75
 
 
+def test_clearing_jaxs_caches_inside_the_users_jit_changes_nothing(monkeypatch, x64):
+    def reward(seed):
+        return ja.simulate(paying(lambda rng: rng.uniform()), L.FixedPolicy(), seed, episodes=3).reward
+
+    expected = reward(1)
+    monkeypatch.setattr("jaxagg.rollout.purity._TRACES_KEPT", 1)
+    np.testing.assert_array_equal(jax.jit(reward)(1), expected)
+
+
 def test_exact_regret_is_refused_for_a_policy_that_act_does_not_follow():
     def first_action(self, state, observation, stage):
         return jnp.array([1.0, 0.0])
