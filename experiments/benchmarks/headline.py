@@ -1,6 +1,7 @@
 """Times `ja.run` on a CPU beside Numba and plain JAX, in one process: python headline.py [LANES ...]"""
 
 import itertools
+import logging
 import sys
 from collections.abc import Callable
 
@@ -42,6 +43,7 @@ def race(env: ja.MDP, lanes: int) -> dict[str, float]:
 
 
 def main(lane_counts: list[int]) -> None:
+    logging.getLogger("jaxagg").setLevel(logging.ERROR)  # advice on learning would break up the table
     table = Table("learner", "model", "lanes", *STEPS, "fused ÷ hand", "fused ÷ plain", "scan ÷ plain")
     horizons = {"AQ-UCB": problems.HORIZON, "optimistic Q": None}
     models = problems.river_swim, problems.random_sparse
