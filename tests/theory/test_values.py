@@ -36,7 +36,8 @@ def test_an_episodic_solve_can_be_traced(x64):
 
 def test_an_episodic_solve_and_run_do_not_import_scipy():
     code = (
-        "import sys, jaxagg as ja; env = ja.envs.river_swim(horizon=2); ja.solve(env);"
+        "import sys; sys.modules['dask'] = None;"  # older xarray imports it if it can, and it imports SciPy
+        "import jaxagg as ja; env = ja.envs.river_swim(horizon=2); ja.solve(env);"
         "ja.run(env, ja.learners.AQUCB(), episodes=2); sys.exit('scipy' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
