@@ -4,6 +4,7 @@ import contextlib
 import functools
 import importlib.metadata
 import math
+from collections.abc import Hashable
 from typing import Any
 
 import jax
@@ -70,42 +71,48 @@ def own_code(groups: list[Group]) -> tuple[str, str] | None:
 
 
 def facts(settings: list[Setting], length: int) -> dict[str, list[float]]:
-    measured = [_facts(setting, length) for setting in settings]
+    known: dict[Hashable, dict[str, float]] = {}  # most settings of a sweep share a model and an agent state
+    measured = [_facts(setting, length, known) for setting in settings]
     return {
         name: [m.get(name, math.nan) for m in measured] for name in FACTS if any(name in m for m in measured)
     }
 
 
-def _facts(setting: Setting, length: int) -> dict[str, float]:
-    learner: Any = setting.learner
+def _facts(setting: Setting, length: int, known: dict[Hashable, dict[str, float]]) -> dict[str, float]:
+    env, learner = setting.env, setting.learner
     found = {"comparator": float(setting.meter.comparator)} if setting.meter.kind else {}
     if (aggregation := getattr(learner, "aggregation", None)) is not None:
         found |= {"measured_epsilon": float(aggregation.epsilon), "num_cells": int(aggregation.num_cells)}
     if (agent_state := getattr(learner, "agent_state", None)) is not None:
-        found |= {"num_agent_states": int(agent_state.num_states), "measured_distortion": math.nan}
-        if isinstance(setting.env, FiniteModel) and (discounts := learner.discounts(length)):
-            bounds = theory.largest_distortion(setting.env, agent_state, discounts)
-            found |= {
-                "measured_distortion": float(bounds.upper),
-                "measured_distortion_lower": float(bounds.lower),
-            }
-    return found | _conditions(setting.env, aggregation, agent_state)
+        found |= {"num_agent_states": int(agent_state.num_states)}
+        found |= dict.fromkeys(("measured_distortion", "reward_is_observable"), math.nan)
+        if isinstance(env, FiniteModel):
+            discounts, (leaves, tree) = learner.discounts(length), jax.tree.flatten(agent_state)
+            tables = tuple((np.shape(leaf), short_hash(np.asarray(leaf).tobytes())) for leaf in leaves)
+            key = env.digest, env.num_observations, tree, tables, tuple(discounts)
+            if key not in known:
+                known[key] = _agent_state_facts(env, agent_state, discounts)
+            found |= known[key]
+    if isinstance(env, FiniteModel) and (aggregation is not None or agent_state is not None):
+        found["rewards_in_range"] = float(env.rewards_in_range)
+    return found
 
 
-def _conditions(env: Environment, aggregation: Any, agent_state: Any) -> dict[str, float]:
-    """Whether the bounds' conditions on the model hold: 1 or 0, or NaN if that is not known."""
-    found = {} if agent_state is None else {"reward_is_observable": math.nan}
-    if not isinstance(env, FiniteModel) or (aggregation is None and agent_state is None):
-        return found
-    if agent_state is not None:
-        # These import SciPy, which an episodic run should not wait for.
-        from ..theory.pairs import TooManyPairsError, pair_up, reward_is_observable
-        from ..theory.process import outcomes
+def _agent_state_facts(env: FiniteModel, agent_state: Any, discounts: list[float]) -> dict[str, float]:
+    """The distortion, and whether the agent can tell its reward from what it sees, where those can be had."""
+    # These import SciPy, which an episodic run should not wait for.
+    from ..theory.pairs import TooManyPairsError, pair_up, reward_is_observable
+    from ..theory.process import outcomes
 
-        with contextlib.suppress(TooManyPairsError):
-            pairs = pair_up(outcomes(env), agent_state, _MOST_OUTCOMES)
-            found["reward_is_observable"] = float(reward_is_observable(pairs))
-    return found | {"rewards_in_range": float(env.rewards_in_range)}
+    found = {}
+    if discounts:
+        bounds = theory.largest_distortion(env, agent_state, discounts)
+        found["measured_distortion"] = float(bounds.upper)
+        found["measured_distortion_lower"] = float(bounds.lower)
+    with contextlib.suppress(TooManyPairsError):
+        pairs = pair_up(outcomes(env), agent_state, _MOST_OUTCOMES)
+        found["reward_is_observable"] = float(reward_is_observable(pairs))
+    return found
 
 
 @functools.cache
