@@ -130,14 +130,11 @@ def _nested(closed: Any) -> Iterator[Any]:
 
 def _constants(closed: Any) -> Iterator[Any]:
     """Every constant of a jaxpr and of those inside it. Its text shows only the scalars."""
-    for constant in getattr(closed, "consts", ()):
-        is_key = jax.dtypes.issubdtype(jnp.result_type(constant), jax.dtypes.prng_key)
-        yield jax.random.key_data(constant) if is_key else constant
-    for eqn in closed.eqns:
-        yield from (atom.val for atom in eqn.invars if isinstance(atom, Literal))
-        for inner in jax.tree.leaves(eqn.params):
-            if hasattr(inner, "eqns"):
-                yield from _constants(inner)
-            elif isinstance(inner, np.ndarray | jax.Array):
-                yield inner
-    yield from (atom.val for atom in getattr(closed, "jaxpr", closed).outvars if isinstance(atom, Literal))
+    for jaxpr in _nested(closed):
+        for constant in getattr(jaxpr, "consts", ()):
+            is_key = jax.dtypes.issubdtype(jnp.result_type(constant), jax.dtypes.prng_key)
+            yield jax.random.key_data(constant) if is_key else constant
+        for eqn in jaxpr.eqns:
+            yield from (atom.val for atom in eqn.invars if isinstance(atom, Literal))
+            yield from (x for x in jax.tree.leaves(eqn.params) if isinstance(x, np.ndarray | jax.Array))
+        yield from (atom.val for atom in getattr(jaxpr, "jaxpr", jaxpr).outvars if isinstance(atom, Literal))
