@@ -94,9 +94,8 @@ def brief(value: Any) -> str:
         return f"{value.dtype}{list(value.shape)}" if value.shape else str(value)
     if isinstance(value, tuple) and not hasattr(value, "_fields"):
         texts = list(map(brief, value))
-        if all(isinstance(entry, float) for entry in value) and len({f"{x:.3g}" for x in value}) < len(
-            set(value)
-        ):
+        are_floats = all(isinstance(entry, float) for entry in value)
+        if are_floats and len({f"{entry:.3g}" for entry in value}) < len(set(value)):
             texts = [f"{entry:.15g}" for entry in value]  # such as a narrow range far from 0
         return f"({', '.join(texts)})"
     return getattr(value, "__name__", None) or repr(value)

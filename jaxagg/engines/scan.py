@@ -28,12 +28,8 @@ class ScanEngine:
     most_marks = 64
 
     def __init__(self, process: Process, varies: tuple[bool, ...], where: tuple[devices.Device, ...]) -> None:
-        self.process, self.varies, self.devices, self.device = (
-            process,
-            varies,
-            where,
-            devices.described(where),
-        )
+        self.process, self.varies, self.devices = process, varies, where
+        self.device = devices.described(where)
         self.working_bytes = working_bytes(process.advance) + 8 * self.most_marks * process.width
         self.start = self._over_lanes(lambda params, seed: jaxpr_as_fun(process.start)(*params, seed))
         self.finish = self._over_lanes(lambda params, state: jaxpr_as_fun(process.finish)(*params, *state))

@@ -17,7 +17,7 @@ _SURPRISE = 25
 
 
 class Trial:
-    """Its methods raise if the environment does what its table rules out.
+    """A test of one environment against its table. Its methods raise at a step that the table rules out.
 
     Attributes:
         outcomes: The probability of each (state, action, successor, reward). Termination is the successor

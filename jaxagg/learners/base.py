@@ -32,7 +32,7 @@ class Task(Pytree):
         num_observations: The number of integer observations that the environment has, or None.
         reward_range: The model's rewards that the learner sees as 0 and 1.
         offered: Where some states lack some actions, the table that `Learner.offered` reads; otherwise None.
-        reward_spread: How far the model's mean rewards lie apart, where the range is 1. Only the host has it.
+        reward_spread: The span of the model's mean rewards, as a share of `reward_range`. It is for advice.
         penalty: The worst reward that lies far below the others, or 0. `reward_spread` leaves those out.
     """
 
@@ -96,9 +96,7 @@ class Learner(Pytree):
 
     episodic: ClassVar[bool | None] = None
     learns: ClassVar[bool] = True  # whether the rewards have any effect on it
-    samples_policy: ClassVar[bool] = (
-        False  # whether `act` draws from `policy`, so that it follows an override
-    )
+    samples_policy: ClassVar[bool] = False  # whether `act` draws its action from `policy`
     warm_up: ClassVar[bool] = False  # whether an episode 0, which adds no regret, comes first
     replans: ClassVar[bool] = False  # whether `begin` may change every value, and `update` none
     suited_bonus: ClassVar[float] = 0.03  # a late bonus that works well, as a share of the rewards' spread
@@ -132,8 +130,8 @@ class Learner(Pytree):
     def offered(self, observation: Array, stage: Array) -> Array:
         """[A], whether each action may be taken. Taking one that may not stops the run.
 
-        An agent state may not show which can, so with one this describes the state that the learner is
-        really in: in `update`, the next.
+        For a learner with an agent state, the arguments are ignored and the answer is for the environment's
+        true state. In `act` that is the current state, and in `update` it is the state just reached.
         """
         if self.task.offered is None:
             return jnp.ones(self.task.num_actions, bool)

@@ -177,9 +177,8 @@ class ModelFile:
         self._colon(letter)
         while not place or (len(place) < len(axes) and words.accept(":")):
             place.append(axes[len(place)].find(words))
-        has_last_colon = len(place) == len(axes) and words.accept(
-            ":"
-        )  # as some tools write before the number
+        # Some tools write a colon before the number.
+        has_last_colon = len(place) == len(axes) and words.accept(":")
         if has_last_colon and letter == "R" and len(axes) == 3:
             self._skip_observation()
         if len(axes) - len(place) > 2:

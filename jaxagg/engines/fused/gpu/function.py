@@ -27,9 +27,8 @@ class Function:
     def launch(self, stream: Stream, call: Call, lanes: int, threads: int) -> None:
         """Queues a run of the first `lanes` lanes, of which `threads` are under way at once."""
         addresses = [address(buffer) for buffer in (*call.inputs, call.records, call.state, call.scratch)]
-        if any(
-            place % GPU_ALIGNMENT for place in addresses
-        ):  # a misaligned load would end all use of the card
+        # A misaligned load would end all use of the card.
+        if any(place % GPU_ALIGNMENT for place in addresses):
             raise DriverError(f"XLA gave a buffer that is not aligned to {GPU_ALIGNMENT} bytes")
         block = WARP if threads <= self.least_threads else _BLOCK  # few threads are spread more widely
         arguments = [*map(c_uint64, addresses), *map(c_uint32, (call.keeps, lanes, threads))]
